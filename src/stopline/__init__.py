@@ -1,0 +1,50 @@
+"""Stopline: agents that stop at the fault, say why, and go on from there."""
+
+from stopline.agents import Agent
+from stopline.errors import StepFailed, StoplineError, ToolError
+from stopline.errors.redaction import secret
+from stopline.runs.chance import now, random, sleep, uuid
+from stopline.runs.control import cancel, get_run
+from stopline.runs.events import Event
+from stopline.runs.guards import Budget, Retry
+from stopline.runs.run import Run
+from stopline.runs.stream import RunStream
+from stopline.runs.usage import Usage
+from stopline.runs.waits import Answer, Wait
+from stopline.tools.approvals import ApprovalDecision, ApprovalRequest
+from stopline.tools.context import ToolContext
+from stopline.tools.steps import step
+from stopline.tools.tool import Approval, Tool, tool
+from stopline.workflows import Workflow, ask, workflow
+
+__all__ = [
+    "Agent",
+    "Answer",
+    "Approval",
+    "ApprovalDecision",
+    "ApprovalRequest",
+    "Budget",
+    "Event",
+    "Retry",
+    "Run",
+    "RunStream",
+    "StepFailed",
+    "StoplineError",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "Usage",
+    "Wait",
+    "Workflow",
+    "ask",
+    "cancel",
+    "get_run",
+    "now",
+    "random",
+    "secret",
+    "sleep",
+    "step",
+    "tool",
+    "uuid",
+    "workflow",
+]

@@ -1,0 +1,28 @@
+"""The `stopline` command. Results go to stdout, and everything else to stderr."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from stopline.cli.parser import parse
+from stopline.cli.report import Report
+from stopline.runs.perform import as_fault
+from stopline.tools.invoke import STUCK
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    report = Report(as_json="--json" in arguments)
+    try:
+        options = parse(arguments)
+        report.take_stdout()
+        code = options.command(options, report)
+    except KeyboardInterrupt:
+        code = 130
+    except Exception as error:
+        code = report.error(as_fault(error).error)
+    if STUCK:  # Python would wait for their threads, perhaps for ever
+        sys.stderr.flush()
+        os._exit(code)
+    sys.exit(code)

@@ -1,0 +1,164 @@
+"""The commands that start a run, or take one further."""
+
+import asyncio
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from stopline.cli.driving import Driver, user_name
+from stopline.cli.lookup import find_run, load_target, recorded_target
+from stopline.cli.report import EXIT_CODES, Report
+from stopline.errors import StoplineError
+from stopline.runs import control
+from stopline.runs.answers import answerable, not_pending
+from stopline.runs.entries import WaitKind
+from stopline.runs.guards import Budget
+from stopline.runs.history import root_id
+from stopline.runs.run import Run
+from stopline.runs.stores import Store, open_store
+from stopline.runs.target import Target
+from stopline.runs.values import decode
+from stopline.runs.waits import Answer, Wait
+
+
+def run(args: Namespace, report: Report) -> int:
+    """Start an agent or a workflow."""
+    data = None if args.input is None else _json(args.input, "--input")
+    text = _read_stdin() if args.text == "-" else args.text
+    target = load_target(args.target)
+    given, options = target.parse_input(text, data), _options(args, target)
+    return Driver(target, open_store(), options, report).start(given, args.id)
+
+
+def resume(args: Namespace, report: Report) -> int:
+    """Go on with a run that failed, waits or was interrupted."""
+    store, found = _root(args, report)
+    if found.status == "completed" or found.effect.stopped == "operator_stop":
+        return report.outcome(found)  # which needs none of its code
+    return _go_on(args, report, store, found, [])
+
+
+def approve(args: Namespace, report: Report) -> int:
+    """Allow a tool call, and go on."""
+    return _settle(args, report, "approval", lambda wait, who: wait.approve(reason=args.reason, reviewer=who))
+
+
+def deny(args: Namespace, report: Report) -> int:
+    """Refuse a tool call, which ends the agent's turn."""
+    return _settle(args, report, "approval", lambda wait, who: wait.deny(args.reason, reviewer=who, go_on=args.go_on))
+
+
+def answer(args: Namespace, report: Report) -> int:
+    """Answer a question, and go on."""
+    return _settle(args, report, "question", lambda wait, who: wait.answer(args.text, reviewer=who))
+
+
+def resolve(args: Namespace, report: Report) -> int:
+    """Settle a call that may have acted, or that may repeat a recorded one, and go on."""
+    verdict: dict[str, Any] = {name: getattr(args, name) for name in ("retry", "fail", "same", "new")}
+    if args.result is not None:
+        verdict["result"] = _json(args.result, "--result")
+        if args.all:
+            raise StoplineError("invalid_usage", "--result is the result of one call, so it cannot go with --all")
+    kind = "divergence" if args.same or args.new else "unknown_outcome"
+    return _settle(args, report, kind, lambda wait, who: wait.resolve(**verdict, reason=args.reason, reviewer=who))
+
+
+def cancel(args: Namespace, report: Report) -> int:
+    """Stop a run for good."""
+    stopped = asyncio.run(control.cancel(find_run(args.run)[1]))
+    if report.as_json:
+        return report.outcome(stopped)
+    others = {
+        "completed": "had already completed",
+        "running": "has been asked to stop, and its process has not done so yet",
+    }
+    report.say(
+        f"{stopped.error.message}."
+        if stopped.error
+        else f"Run {stopped.id} {others.get(stopped.status, stopped.status)}."
+    )
+    return EXIT_CODES.get(stopped.status, 1)
+
+
+def _settle(args: Namespace, report: Report, kind: WaitKind, respond: Callable[[Wait, str | None], Answer]) -> int:
+    store, found = _root(args, report)
+    if found.status == "running":
+        with control.claimed(store, found.id):  # raises, unless it has just stopped
+            found = control.read(store, found.id)
+    everything = getattr(args, "all", False)
+    if args.wait and everything:
+        raise StoplineError("invalid_usage", "Give an id or --all, not both")
+    waits = answerable(found.journal)
+    if args.wait:  # a call in doubt also goes by its own id
+        waits = [
+            w
+            for w in waits
+            if args.wait == w.id or (w.kind == "unknown_outcome" and w.recorded and args.wait == w.recorded["id"])
+        ]
+    else:
+        waits = [wait for wait in waits if wait.kind == kind]
+    if not waits:
+        error = not_pending(found.journal, args.wait)
+        error.run_id = found.id
+        raise error
+    if len(waits) > 1 and not everything:
+        listed = ", ".join(f"{wait.id} ({wait.tool or wait.question})" for wait in waits)
+        fix = "Add the id of one" + (", or --all." if hasattr(args, "all") else ".")
+        raise StoplineError("invalid_usage", f"Several are pending: {listed}", fix=fix, run_id=found.id)
+    answers = [respond(wait, args.reviewer or user_name()) for wait in waits]
+    if args.no_resume:
+        return report.outcome(asyncio.run(control.answer(store, found.id, answers)))
+    return _go_on(args, report, store, found, answers)
+
+
+def _go_on(args: Namespace, report: Report, store: Store, found: Run[Any], answers: list[Answer]) -> int:
+    target = load_target(args.target) if args.target else recorded_target(store, found)
+    return Driver(target, store, _options(args, target), report).resume(found.id, answers)
+
+
+def _root(args: Namespace, report: Report) -> tuple[Store, Run[Any]]:
+    store, run_id = find_run(args.run)
+    report.store_url = store.url
+    return store, control.read(store, root_id(run_id))
+
+
+def _options(args: Namespace, target: Target[Any]) -> dict[str, Any]:
+    given = {name: getattr(args, name) for name in ("model", "max_turns", "max_tool_calls", "timeout")}
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in options.keys() - target.resume_options:
+        raise StoplineError(
+            "invalid_usage", f"--{name.replace('_', '-')} is for agents, and {target.name} is a {target.kind}"
+        )
+    return options | ({"budget": _budget(args.budget)} if args.budget else {})
+
+
+def _budget(settings: list[str]) -> Budget:
+    axes: dict[str, Any] = {}
+    for setting in settings:
+        axis, _, amount = setting.partition("=")
+        try:
+            convert = {"tokens": int, "cost": float, "runtime": float}[axis]
+            axes[axis] = amount if amount == "unbounded" else convert(amount)
+        except (KeyError, ValueError):
+            message = f"--budget takes tokens=N, cost=DOLLARS or runtime=SECONDS, not {setting!r}"
+            raise StoplineError("invalid_usage", message) from None
+    return Budget(**axes)
+
+
+def _json(text: str, option: str) -> Any:
+    try:
+        return decode(text)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        fix = f"""Write JSON, quoted for the shell: {option} '{{"name": 1}}' or {option} '"some text"'"""
+        raise StoplineError("invalid_usage", f"{option} is not JSON: {error}", fix=fix) from None
+
+
+def _read_stdin() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").strip("\n")
+    except UnicodeDecodeError as error:
+        raise StoplineError("invalid_input", f"The input is not UTF-8 text: {error}", fix="Save it as UTF-8.") from None

@@ -1,0 +1,109 @@
+"""The commands and their options."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, get_args
+
+from stopline.cli import acting, viewing
+from stopline.cli.report import Report
+from stopline.errors import StoplineError
+from stopline.runs.history import Status
+
+Command = Callable[[argparse.Namespace, Report], int]
+
+_EPILOG = """RUN is a run's id, a unique part of one, or "last".
+exit codes: 0 completed, 1 failed, 2 usage, 3 waiting, 130 cancelled"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise StoplineError("invalid_usage", message, fix=f"See: {self.prog} --help")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print("stopline", version("stopline"))
+        parser.exit()
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="stopline",
+        description="Run agents that stop at a fault, say why, and go on from there.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    _add_json(parser)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(command: Command, *, run: bool = True) -> argparse.ArgumentParser:
+        summary = command.__doc__
+        added = commands.add_parser(command.__name__, help=summary, description=summary, allow_abbrev=False)
+        added.set_defaults(command=command)
+        if run:
+            added.add_argument("run", metavar="RUN", help='an id, a unique part of one, or "last"')
+        _add_json(added)
+        return added
+
+    run = add(acting.run, run=False)
+    run.add_argument("target", metavar="TARGET", help="app.py:name or package.module:name")
+    run.add_argument("text", metavar="INPUT", nargs="?", help="the message, or - to read it from stdin")
+    run.add_argument("--input", metavar="JSON", help='a workflow\'s arguments, or an agent\'s {"input", "context"}')
+    run.add_argument("--id", help="the run's id; the same id and input attach to that run")
+    _add_limits(run)
+
+    runs = add(viewing.runs, run=False)
+    runs.add_argument("--status", choices=get_args(Status), help="only runs with this status")
+    runs.add_argument("--limit", type=int, default=20, metavar="N", help="at most this many (default 20)")
+
+    add(viewing.show)
+    _add_resume(add(acting.resume))
+
+    approve, deny, answer, resolve = map(add, (acting.approve, acting.deny, acting.answer, acting.resolve))
+    for settle in (approve, deny, answer, resolve):
+        settle.add_argument("wait", metavar="ID", nargs="?", help="which wait, if there are several")
+        settle.add_argument("--no-resume", action="store_true", help="only record it")
+        settle.add_argument("--reviewer", metavar="NAME", help="who decided (default: your user name)")
+        if settle is not answer:
+            settle.add_argument("--all", action="store_true", help="every pending wait of this kind")
+            settle.add_argument("--reason", metavar="TEXT", help="why")
+    deny.add_argument("--continue", dest="go_on", action="store_true", help="tell the model, and let the turn go on")
+    answer.add_argument("text", metavar="TEXT", help="the answer")
+    verdict = resolve.add_mutually_exclusive_group(required=True)
+    verdict.add_argument("--result", metavar="JSON", help="the call acted, with this result")
+    verdict.add_argument("--retry", action="store_true", help="make the call again")
+    verdict.add_argument("--fail", action="store_true", help="the call did not act; go on without it")
+    verdict.add_argument("--same", action="store_true", help="the new call is the recorded one; reuse its result")
+    verdict.add_argument("--new", action="store_true", help="the new call is another one; make it")
+    for settle in (approve, deny, answer, resolve):
+        _add_resume(settle)
+
+    add(acting.cancel)
+    # Parsed by the command's own parser, which unlike the top one takes options between its positional arguments.
+    words = [word for word in arguments if word != "--json"]
+    if words and words[0] in commands.choices:
+        return commands.choices[words[0]].parse_intermixed_args(words[1:])
+    return parser.parse_args(words)
+
+
+def _add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def _add_resume(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", help="app.py:name, if the run's code has moved or cannot be found")
+    _add_limits(parser)
+
+
+def _add_limits(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model and limits, which hold for later resumes too")
+    group.add_argument("--model", metavar="PROVIDER:NAME")
+    group.add_argument("--max-turns", type=int, metavar="N", help="model calls")
+    group.add_argument("--max-tool-calls", type=int, metavar="N")
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="time spent waiting does not count")
+    group.add_argument(
+        "--budget", action="append", metavar="AXIS=AMOUNT", help="tokens, cost (dollars) or runtime (seconds)"
+    )

@@ -1,0 +1,153 @@
+"""How a command says where a run stands: as one JSON document, or as a result and some advice."""
+
+import io
+import json
+import os
+import shlex
+import sys
+from contextlib import suppress
+from typing import Any, TextIO
+
+from stopline.errors import StoplineError
+from stopline.errors.render import place, printable, render
+from stopline.runs.control import get_run
+from stopline.runs.run import Run
+from stopline.runs.usage import Usage
+from stopline.runs.values import decode
+from stopline.runs.waits import Wait
+
+EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "cancelled": 130}
+
+
+class Report:
+    def __init__(self, *, as_json: bool) -> None:
+        self.as_json = as_json
+        self.store_url: str | None = None
+        """Where to read the run that an error names."""
+        self._out: TextIO = sys.stdout
+
+    def take_stdout(self) -> None:
+        """Keep stdout for the result. What the user's code or its subprocesses print goes to stderr."""
+        sys.stdout.flush()
+        self._out = io.TextIOWrapper(io.FileIO(os.dup(1), "w", closefd=False), "utf-8", "backslashreplace")
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+
+    def result(self, text: str) -> None:
+        """A terminal would obey control characters, so it is shown them. A pipe gets the text as it is."""
+        with suppress(BrokenPipeError):  # as with `| head`
+            self._out.write((printable(text) if self._out.isatty() else text) + "\n")
+            self._out.flush()
+
+    def data(self, document: object) -> None:
+        self.result(json.dumps(document, indent=2 if self._out.isatty() else None))
+
+    def say(self, text: str) -> None:
+        if not self.as_json:
+            print(printable(text), file=sys.stderr, flush=True)
+
+    def outcome(self, run: Run[Any]) -> int:
+        if self.as_json:
+            self.data(document(run))
+        elif run.status == "completed":
+            output = output_of(run)
+            self.result(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False, indent=2))
+        else:
+            self.say(advice(run))
+        return EXIT_CODES.get(run.status, 1)
+
+    def error(self, error: StoplineError) -> int:
+        if self.as_json:
+            run = None
+            with suppress(StoplineError):
+                run = get_run(error.run_id, store=self.store_url) if error.run_id else None
+            self.data(document(run) | {"error": error.to_dict()})
+        else:
+            trace = error.failure.traceback if error.code == "internal_error" else None
+            self.say((trace or "") + render(error))
+        return {"invalid_usage": 2, "cancelled": 130}.get(error.code, 1)
+
+
+def document(run: Run[Any] | None) -> dict[str, Any]:
+    if run is None:
+        return dict.fromkeys(("run_id", "status", "output", "error", "usage")) | {"pending": []}
+    usage = run.usage
+    return {
+        "run_id": run.id,
+        "status": run.status,
+        "output": output_of(run) if run.status == "completed" else None,
+        "pending": [wait.to_dict() for wait in run.pending],
+        "error": run.error and run.error.to_dict(),
+        "usage": {name: getattr(usage, name) for name in ("requests", "input_tokens", "output_tokens", "cost")},
+    }
+
+
+def output_of(run: Run[Any]) -> object:
+    return decode(run.journal.result(run.effect))
+
+
+def advice(run: Run[Any]) -> str:
+    """Why a run has no result, and the commands that would take it further."""
+    name = shlex.quote(run.id)
+    if run.error:
+        return render(run.error)
+    if run.status == "running":
+        return f"Run {run.id} is still running."
+    if not run.pending:
+        state = "has its answers" if run.status == "waiting" else "was interrupted: its process died"
+        return f"Run {run.id} {state}.\n  stopline resume {name}"
+    blocks = [f"{describe(wait)}\n{_commands(wait, name)}" for wait in run.pending]
+    return "\n\n".join([f"Run {run.id} is waiting.", *blocks])
+
+
+def describe(wait: Wait) -> str:
+    """A wait in full. Nothing is cut short, since a person decides on the strength of it."""
+    shown = wait.to_dict()
+    if wait.kind == "question":
+        lines = [shown["question"], *([f"choices: {', '.join(shown['choices'])}"] if wait.choices else [])]
+    elif wait.kind == "timer":
+        lines = [f"due at {wait.expires_at:%F %T} UTC"]
+    else:
+        lines = [as_call(shown["tool"], shown["arguments"]) + (f"  [{wait.risk}]" if wait.risk else "")]
+        if wait.kind == "divergence":
+            lines.append("recorded: " + as_call(shown["recorded"]["tool"], shown["recorded"]["arguments"]))
+        lines += [shown["message"]] if wait.message else []
+    if wait.expires_at and wait.kind != "timer":
+        lines.append(f"expires at {wait.expires_at:%F %T} UTC")
+    if wait.location:
+        lines.append(f"at {place(wait.location)}")
+    return f"{wait.id} {wait.code or wait.kind}: " + "\n".join(lines).replace("\n", "\n    ")
+
+
+def as_call(name: str, arguments: dict[str, Any]) -> str:
+    written = (
+        f"{key if key.isidentifier() else json.dumps(key)}={json.dumps(value, ensure_ascii=False)}"
+        for key, value in arguments.items()
+    )
+    return f"{name}({', '.join(written)})"
+
+
+def usage_line(usage: Usage) -> str:
+    cost = "" if usage.cost is None else f", ${usage.cost:.4f}" if usage.cost >= 0.001 else f", ${usage.cost:.6f}"
+    calls = f"{usage.requests} model call{'s' * (usage.requests != 1)}"
+    return f"{calls}, {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}"
+
+
+def _commands(wait: Wait, run: str) -> str:
+    which = f"{run} {wait.id}"
+    commands = {
+        "approval": [(f"approve {which}", ""), (f"deny {which}", "add --continue to tell the model and go on")],
+        "question": [(f"answer {which} TEXT", "")],
+        "unknown_outcome": [
+            (f"resolve {which} --result JSON", "it acted, with this result"),
+            (f"resolve {which} --retry", "make the call again"),
+            (f"resolve {which} --fail", "it did not act; go on without it"),
+        ],
+        "divergence": [
+            (f"resolve {which} --same", "reuse the recorded call"),
+            (f"resolve {which} --new", "make this one too"),
+        ],
+        "timer": [(f"resume {run}", "when it is due")],
+    }[wait.kind]
+    width = max(len(command) for command, _ in commands)
+    return "\n".join(f"  stopline {command:{width}}  {note and '# ' + note}".rstrip() for command, note in commands)

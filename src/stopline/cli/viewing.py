@@ -1,0 +1,137 @@
+"""The commands that only read."""
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from stopline.cli.lookup import find_run
+from stopline.cli.report import Report, advice, as_call, document, usage_line
+from stopline.errors import StoplineError
+from stopline.errors.redaction import Redactor
+from stopline.errors.render import clip, printable
+from stopline.runs import control
+from stopline.runs.run import Run
+from stopline.runs.stores import Store, Summary, find_store
+from stopline.runs.timeline import timeline
+from stopline.runs.waits import moment
+
+_WIDTH = 100
+
+
+def runs(args: Namespace, report: Report) -> int:
+    """List runs, the newest first."""
+    if args.limit < 1:
+        raise StoplineError("invalid_usage", "--limit must be 1 or more")
+    store = find_store()
+    rows = [_row(store, summary) for summary in _summaries(store, args.status, args.limit)] if store else []
+    rows = [row for row in rows if args.status in (None, row["status"])][: args.limit]
+    if report.as_json:
+        report.data(rows)
+    elif rows:
+        cells = [
+            (row["run_id"], row["status"], row["target"], _local(row["created_at"]), row["code"] or "") for row in rows
+        ]
+        report.result(_table([("RUN", "STATUS", "TARGET", "STARTED", "ERROR"), *cells]))
+    else:
+        report.say("There are no runs" + (f" that are {args.status}." if args.status else " yet."))
+    return 0
+
+
+def show(args: Namespace, report: Report) -> int:
+    """Show a run's calls, tokens and cost."""
+    run = control.read(*find_run(args.run))
+    redactor, start = Redactor(), run.effect.start
+    given, steps = redactor.data(run.journal.arguments(run.effect)), redactor.data(timeline(run.journal, run.effect))
+    if report.as_json:
+        facts = {"target": start.name, "kind": start.kind, "created_at": _iso(start.at), "attempts": run.effect.tries}
+        report.data(redactor.data(document(run)) | facts | {"input": given, "timeline": steps})
+    else:
+        report.result(printable("\n\n".join(_sections(run, given, steps))))
+    return 0
+
+
+def _summaries(store: Store, status: Any, limit: int) -> list[Summary]:
+    """A run whose driver has died is still recorded as running."""
+    running = store.recent(-1, status="running") if status in ("running", "interrupted", "cancelled") else []
+    others = [] if status in ("running", "interrupted") else store.recent(limit, status=status)
+    return sorted(running + others, key=lambda summary: -summary.created) if running else others
+
+
+def _row(store: Store, summary: Summary) -> dict[str, Any]:
+    return {
+        "run_id": summary.id,
+        "status": control.live_status(store, summary),
+        "target": summary.name,
+        "kind": summary.kind,
+        "created_at": _iso(summary.created),
+        "updated_at": _iso(summary.updated),
+        "code": summary.code,
+    }
+
+
+def _sections(run: Run[Any], given: dict[str, Any], steps: list[dict[str, Any]]) -> list[str]:
+    start, resumes = run.effect.start, run.effect.tries - 1
+    facts = [
+        ("run", run.id),
+        ("target", start.name),
+        ("status", run.status),
+        ("started", _local(_iso(start.at)) + (f", resumed {resumes} time{'s' * (resumes > 1)}" if resumes else "")),
+        *((name, _brief(value)) for name, value in given.items()),
+        *([("usage", usage_line(run.usage))] if run.usage.requests else []),
+    ]
+    sections = [_table(facts), *([_table([_cells(step) for step in steps])] if steps else [])]
+    if run.status != "completed":
+        return [*sections, advice(run)]
+    output = Redactor().data(document(run)["output"])
+    return [*sections, output if isinstance(output, str) else json.dumps(output, ensure_ascii=False, indent=2)]
+
+
+def _cells(step: dict[str, Any]) -> tuple[str, ...]:
+    result, name = step["result"], step["label"] or step["name"]
+    if step["kind"] == "model":
+        parts: list[dict[str, Any]] = result["content"] if result else []
+        calls = ", ".join(part["name"] for part in parts if part["type"] == "tool_call")
+        said = f"calls {calls}" if calls else _brief("".join(part.get("text", "") for part in parts))
+        what = f"{name} → {said}" if result else name
+    elif step["id"].startswith("w"):
+        answer = result and " ".join(
+            filter(None, (result["verdict"], result.get("reviewer") and f"by {result['reviewer']}"))
+        )
+        what = (step["arguments"].get("question") or name) + (f" → {answer}" if answer else "")
+    else:
+        what = clip(as_call(name, step["arguments"]), _WIDTH) + (
+            f" → {_brief(result)}" if step["status"] == "completed" else ""
+        )
+    if step["error"]:
+        what += f" → {step['error']['code']}: {step['error']['message']}"
+    tokens = f"{step['input_tokens']}+{step['output_tokens']} tokens" if step["input_tokens"] else ""
+    took = "" if step["duration_ms"] is None else f"{step['duration_ms'] / 1000:.2f}s"
+    status = step["status"] + (f" ({step['tries']} tries)" if step["tries"] > 1 else "")
+    return (
+        "  " * step["depth"] + step["id"],
+        step["kind"],
+        status,
+        took,
+        tokens,
+        clip(" ".join(what.split()), 2 * _WIDTH),
+    )
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width) for row in rows)
+    return printable("\n".join(line.rstrip() for line in lines))
+
+
+def _brief(value: object) -> str:
+    return clip(json.dumps(value, ensure_ascii=False), _WIDTH)
+
+
+def _iso(milliseconds: int) -> str:
+    return moment(milliseconds / 1000).isoformat(timespec="milliseconds")
+
+
+def _local(iso: str) -> str:
+    return f"{datetime.fromisoformat(iso).astimezone():%F %T}"

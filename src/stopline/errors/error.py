@@ -1,0 +1,174 @@
+"""The error type. Its facts are a plain value, so that they read the same live, on replay and in another process."""
+
+import shlex
+import traceback
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from stopline.errors.catalog import CATALOG, Category, Owner
+from stopline.errors.location import Location, where_raised
+from stopline.errors.redaction import Redactor
+
+
+class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What went wrong, already redacted. This is the form in which the journal keeps an error."""
+
+    code: str
+    message: str
+    fix: str | None = None
+    location: Location | None = None
+    details: dict[str, Any] = {}
+    traceback: str | None = None
+
+
+class StoplineError(Exception):
+    """A failure with a lasting code, an owner, a place in the source and a fix."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str | None = None,
+        *,
+        fix: str | None = None,
+        location: Location | None = None,
+        details: Mapping[str, Any] | None = None,
+        cause: BaseException | None = None,
+        run_id: str | None = None,
+    ) -> None:
+        redactor = Redactor()
+        self.failure = Failure(
+            code,
+            redactor.text(_encodable(message or CATALOG[code].meaning)),
+            fix,
+            location or (cause and where_raised(cause)),
+            redactor.data(_plain(details or {})),
+            cause and redactor.text(_encodable("".join(traceback.format_exception(cause)))),
+        )
+        self.run_id = run_id
+        super().__init__(code, self.failure.message)
+        if cause is not None:
+            self.__cause__ = cause
+
+    @staticmethod
+    def restore(failure: Failure, run_id: str | None = None) -> "StoplineError":
+        """Rebuild an error from the journal. The original exception's class is never imported."""
+        kind = StepFailed if failure.code in ("operation_failed", "tool_refused", "timeout") else StoplineError
+        error = kind.__new__(kind, failure.code, failure.message)
+        error.failure, error.run_id = failure, run_id
+        return error
+
+    def at(self, location: Location | None) -> Self:
+        """Give the error a place in the source, unless it knows a better one."""
+        if self.location is None:
+            self.failure = replace(self.failure, location=location)
+        return self
+
+    @property
+    def code(self) -> str:
+        return self.failure.code
+
+    @property
+    def message(self) -> str:
+        return self.failure.message
+
+    @property
+    def category(self) -> Category:
+        return CATALOG[self.code].category
+
+    @property
+    def owner(self) -> Owner:
+        """Who can mend it."""
+        return CATALOG[self.code].owner
+
+    @property
+    def fix(self) -> str:
+        return fix_for(self.code, self.run_id, self.failure.fix)
+
+    @property
+    def location(self) -> Location | None:
+        return self.failure.location
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        return self.failure.details
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "code": self.code,
+            "category": self.category,
+            "owner": self.owner,
+            "message": self.message,
+            "fix": self.fix,
+            "location": self.location and msgspec.structs.asdict(self.location),
+            "details": self.details,
+            "traceback": self.failure.traceback,
+        }
+
+    def __str__(self) -> str:
+        return f"[{self.code}] {self.message}\nhelp: {self.fix}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoplineError.restore, (self.failure, self.run_id)
+
+
+class StepFailed(StoplineError):
+    """A tool's or step's exception, as the code that called it sees it: the same live and on replay."""
+
+    @property
+    def type(self) -> str:
+        """The name of the exception's class."""
+        return self.details["type"]
+
+    @property
+    def data(self) -> Mapping[str, Any]:
+        """The exception's public attributes that have a JSON form."""
+        return self.details.get("data", {})
+
+    def __str__(self) -> str:
+        return f"[{self.code}] {self.message}"
+
+
+class ToolError(Exception):
+    """Raise this in a tool to decline. It promises that the tool did not act, and a model is told the message."""
+
+    code = "tool_refused"
+
+
+def fix_for(code: str, run_id: str | None, fix: str | None = None) -> str:
+    """The advice for a code, with commands that can be pasted into a shell."""
+    return (fix or CATALOG[code].fix).replace("{run}", shlex.quote(run_id) if run_id else "RUN")
+
+
+def near(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message that suggests the closest known names, or nothing."""
+    from difflib import get_close_matches
+
+    matches = get_close_matches(name, list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, matches))}?" if matches else ""
+
+
+def summarize(error: BaseException) -> str:
+    """`Type: message`, even for an exception whose `__str__` is broken."""
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _plain(details: Mapping[str, Any]) -> dict[str, Any]:
+    """Details as they will come back from the journal. Reporting a failure must not itself fail."""
+    plain: dict[str, Any] = {}
+    for name, value in details.items():
+        try:
+            plain[name] = msgspec.json.decode(msgspec.json.encode(value))
+        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+            plain[name] = _encodable(repr(value))
+    return plain

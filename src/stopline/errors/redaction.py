@@ -1,0 +1,98 @@
+"""The one redactor. It stands ahead of everything that is shown or exported; the journal keeps values exact."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, cast
+
+_SHORTEST_SECRET = 8
+_SECRET_VARIABLE = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(?:$|_)", re.I)
+_NAMES_A_PLACE = re.compile(r"_(?:FILE|PATH|DIR|URL|NAME)$", re.I)
+_SECRET_WORD = r"(?:api[_-]?key|authorization|bearer|password|secret|token)"
+_SECRET_FIELD = re.compile(rf"(?:^|[_\-. ]|(?-i:(?<=[a-z])(?=[A-Z]))){_SECRET_WORD}$", re.I)
+_UNMASKED = r"(?![\"']?\[REDACTED:)"
+_VALUE = rf"""{_UNMASKED}(?:"[^"\n]*"|'[^'\n]*'|[^\s,;&"']+)"""
+
+# Group 1, where there is one, is the lead-in that stays. Each pattern is anchored or bounded, so time is linear.
+_PATTERNS = (
+    ("private-key", r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]{0,30}PRIVATE KEY-----|\Z)"),
+    ("openai-key", r"(?<![\w-])sk-[A-Za-z0-9_-]{16,}"),
+    ("github-token", r"\b(?:gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{20,})"),
+    ("aws-key", r"\bAKIA[A-Z0-9]{16}\b"),
+    ("jwt", r"(?<![\w-])eyJ[\w-]+\.eyJ[\w-]+\.[\w-]*"),
+    ("connection-string", rf"(://){_UNMASKED}[^\s:/@]{{0,256}}:[^\s/]{{1,256}}(?=@)"),
+    ("bearer", r"(?i)(\bbearer )[\w.~+/=-]{6,}"),
+    ("password", rf"(?i)((?:password|passwd|pwd|secret) ?[=:] ?){_VALUE}"),
+    ("api-key", rf"(?i)(token=){_VALUE}"),
+    ("api-key", r"""(?i)((?:api[ _-]?key|token|secret|auth)[\w-]{0,40}["']? ?[:=] ?["']?)[\w-]{32,}"""),
+    ("cli-secret", rf"(?i)(--(?:token|password|secret|api-key)=){_VALUE}"),
+    ("field", rf"""(?i)({_SECRET_WORD}["']\s{{0,8}}:\s{{0,8}}["']){_UNMASKED}(?:[^"'\\]|\\.)+"""),
+)
+
+_declared: set[str] = set()
+
+
+def secret(value: str) -> str:
+    """Return `value`, and from now on mask it in every error, event and terminal line of this process."""
+    if value:
+        _declared.add(value)
+    return value
+
+
+def redact(text: str) -> str:
+    """Replace each secret in `text` with `[REDACTED:<tag>]`."""
+    return Redactor().text(text)
+
+
+def redact_data(value: Any) -> Any:
+    """A copy of JSON-like data with secrets masked, both in strings and under keys such as `password`."""
+    return Redactor().data(value)
+
+
+def protect_key(key: str) -> None:
+    """Mask a provider's key, unless it is a placeholder such as `none` that would blot out ordinary words."""
+    if len(key) >= _SHORTEST_SECRET:
+        secret(key)
+
+
+class Redactor:
+    """Reads the environment once, for use on many values."""
+
+    def __init__(self) -> None:
+        known = dict.fromkeys(tuple(_declared), "secret")
+        for name in os.environ:
+            if _holds_secret(name) and len(value := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET:
+                known[value] = "env"
+        self._known = sorted(known.items(), key=lambda item: -len(item[0]))
+
+    def text(self, text: str) -> str:
+        for value, tag in self._known:
+            text = text.replace(value, f"[REDACTED:{tag}]")
+        if len(text) >= 5:  # as short as "pwd=x"
+            for substitute, mask in _substitutions():
+                text = substitute(mask, text)
+        return text
+
+    def data(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, Mapping):
+            return {
+                self.data(key): "[REDACTED:field]" if item and _SECRET_FIELD.search(str(key)) else self.data(item)
+                for key, item in cast("Mapping[Any, Any]", value).items()
+            }
+        if isinstance(value, list | tuple):
+            return [self.data(item) for item in cast("list[Any]", value)]
+        return value
+
+
+@cache
+def _holds_secret(variable: str) -> bool:
+    return bool(_SECRET_VARIABLE.search(variable)) and not _NAMES_A_PLACE.search(variable)
+
+
+@cache
+def _substitutions() -> list[tuple[Callable[[str, str], str], str]]:
+    compiled = [(tag, re.compile(pattern)) for tag, pattern in _PATTERNS]
+    return [(pattern.sub, (r"\1" if pattern.groups else "") + f"[REDACTED:{tag}]") for tag, pattern in compiled]

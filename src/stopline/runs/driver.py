@@ -1,0 +1,150 @@
+"""One attempt at a run: from its start or resume to exactly one of waiting, completed, failed and cancelled."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextvars import copy_context
+from typing import Any, Literal
+
+from stopline.errors import StoplineError
+from stopline.runs.branches import Branches
+from stopline.runs.effects import Effect
+from stopline.runs.entries import Completed, Discarded, Entry, Failed, Stopped
+from stopline.runs.journal import Journal
+from stopline.runs.order import Order
+from stopline.runs.perform import as_fault
+from stopline.runs.replay import Replay
+from stopline.runs.scope import CURRENT, Scope
+
+Ending = Literal["finished", "waiting", "broken", "operator_stop", "aborted"]
+
+GRACE = 5.0
+"""Seconds for which a run that is ending waits for code that it has cancelled, or cannot cancel."""
+
+
+class Drive:
+    def __init__(self, journal: Journal, deps: object) -> None:
+        self.journal = journal
+        self.deps = deps
+        self.loop = asyncio.get_running_loop()
+        self.branches = Branches(self.loop)
+        self.replay = Replay(journal.history)
+        self.order = Order(self.branches, self.replay, self._suspend)
+        self.ending: Ending | None = None
+        self.shielded: dict[Effect, asyncio.Task[Any]] = {}
+        """The calls with side effects that are running in tasks of their own."""
+        self.notes: dict[object, Any] = {}
+        """What the layers above want to keep for the length of this attempt."""
+        self.error: StoplineError | None = None
+        """Why the run failed, with the original exception as its cause."""
+        self._output = b""
+        self._waits: set[Effect] = set()
+        self._stopping: list[asyncio.Task[Any]] = []
+        self._ended: asyncio.Future[None] = self.loop.create_future()
+        journal.on_trouble = lambda cancelled: self.end("operator_stop" if cancelled else "broken")
+
+    async def run(self, body: Callable[[Scope], Awaitable[bytes]]) -> None:
+        """Run the root's code, and store how it ended. If the caller is cancelled, so is the run."""
+        scope = Scope(self, self.journal.history.root, None)
+        context = copy_context()
+        context.run(CURRENT.set, scope)
+        with self.branches:
+            self.loop.create_task(self._execute(scope, body), context=context)
+            is_aborted = await self._outlast_caller(self._ended)
+            scope.close()
+            while unfinished := [task for task in self._stopping if not task.done()]:
+                self._stopping = []
+                is_aborted |= await self._outlast_caller(asyncio.wait(unfinished, timeout=GRACE + 1))
+            while self.shielded and self.ending in ("finished", "broken"):
+                is_aborted |= await self._outlast_caller(asyncio.wait(self.shielded.values()))
+            if self.shielded:
+                is_aborted |= await self._outlast_caller(asyncio.wait(self.shielded.values(), timeout=GRACE + 1))
+            self.order.close()
+        if self.ending != "waiting" or not self.journal.is_held or self._withdrawn():
+            last = self._last_entry()
+            self.journal.append(last, announce=False)
+            stored = self.journal.stored(sync=True)
+            while not stored.done():
+                is_aborted |= await self._outlast_caller(asyncio.wait([stored]))
+            stored.result()
+            self.journal.announce(last)
+        if is_aborted:
+            raise asyncio.CancelledError
+
+    def end(self, ending: Ending) -> None:
+        """Start no more calls. A cancellation outranks any other ending, and cuts off the calls that are running."""
+        is_cancel = ending in ("operator_stop", "aborted")
+        if self.ending is None or (is_cancel and self.ending not in (ending, "operator_stop")):
+            self.ending = ending
+            if is_cancel or ending == "waiting":
+                self.stop(self.shielded.values())
+            if not self._ended.done():
+                self._ended.set_result(None)
+
+    def stop(self, tasks: Iterable["asyncio.Task[Any] | None"]) -> None:
+        """Cancel tasks. The run does not end before they have."""
+        for task in tasks:
+            if task is not None and task.cancel():
+                self._stopping.append(task)
+
+    async def _execute(self, scope: Scope, body: Callable[[Scope], Awaitable[bytes]]) -> None:
+        try:
+            scope.check()
+            self._output = await body(scope)
+        except asyncio.CancelledError:
+            self.end(self.ending or "aborted")
+        except Exception as error:
+            self.error = as_fault(error).error
+        self.end("finished")
+
+    async def _outlast_caller(self, awaitable: Awaitable[object]) -> bool:
+        try:
+            await awaitable
+        except asyncio.CancelledError:
+            self.end("aborted")
+            return True
+        return False
+
+    def _suspend(self) -> None:
+        if self.ending is None:
+            self._waits = set(self.order.parked)
+            self.end("waiting")
+        else:  # what is left of the run stands at a wait that nobody will be shown
+            self.stop(self.shielded.values())
+
+    def _withdrawn(self) -> list[Effect]:
+        """The waits that the code no longer comes to. A run that can be resumed after a failure keeps them all."""
+        if self.ending == "aborted" or (self.ending == "finished" and self.error):
+            return []
+        kept = self._waits if self.ending == "waiting" else ()
+        return [wait for wait in self.journal.history.waits if wait.is_open and wait not in kept]
+
+    def _last_entry(self) -> Entry:
+        if self.journal.error:
+            raise self.journal.error
+        for wait in self._withdrawn():
+            self.journal.append(Discarded(wait.number, "withdrawn"))
+        if self.ending in ("waiting", "operator_stop", "aborted"):
+            return Stopped(0, self.ending)
+        return Failed(0, self.error.failure) if self.error else Completed(0, self.journal.pack(self._output))
+
+
+async def within(
+    scope: Scope, limit: float, body: Callable[[], Awaitable[bytes]], error: Callable[[float], StoplineError]
+) -> bytes:
+    """Await a run's body, and cut it off, with its running calls, once the run has run for `limit` seconds in all."""
+    record, drive = scope.record, scope.drive
+    if record.seconds >= limit:
+        raise error(round(record.seconds, 3))
+    deadline = asyncio.timeout(limit - record.seconds)
+    try:
+        async with deadline:
+            output = await body()
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+    else:
+        return output
+    if inside := [task for effect, task in drive.shielded.items() if scope.effect in effect.lineage()]:
+        drive.stop(inside)
+        await asyncio.wait(inside, timeout=GRACE)
+    raise error(limit)

@@ -1,0 +1,168 @@
+"""The journal: where a run's driver adds what it means to do, and what came of it."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Raw
+
+from stopline.errors import StoplineError
+from stopline.runs.clock import Clock
+from stopline.runs.commits import Committer
+from stopline.runs.effects import Effect
+from stopline.runs.entries import Entry, Failed, Noted, Restarted, Shared, Stopped
+from stopline.runs.events import Event, event, events_of
+from stopline.runs.history import REFERENCE, History, status_of
+from stopline.runs.stores.base import Page, Store, Summary
+from stopline.runs.values import digest, encode
+
+Listener = Callable[[Event], None]
+
+_LARGE = 2048
+# Live events take numbers but are not stored, so after a crash nobody knows how many were used.
+_SKIP_AFTER_CRASH = 10_000_000
+
+
+class Journal:
+    """Use it only while holding the run's claim. Entries are stored in order, soon after they are added."""
+
+    def __init__(self, store: Store, history: History, clock: Clock, listener: Listener | None = None) -> None:
+        self.store, self.history, self.clock = store, history, clock
+        self.listeners = [listener] if listener else []
+        self.run_id = history.run_id
+        self.error: StoplineError | None = None
+        """Why nothing more can be stored."""
+        self.on_trouble: Callable[[bool], None] = lambda cancelled: None
+        """Called when the run is cancelled from outside, or the store fails."""
+        self._loop, self._committer = asyncio.get_running_loop(), Committer.of(store)
+        self._seq = 0
+        if history.entries:
+            self._seq = history.entries[-1].seq + (_SKIP_AFTER_CRASH if status_of(history.root) == "running" else 0)
+        self._page: list[Entry] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._in_flight: list[asyncio.Future[None]] | None = None
+        self._sync = self._enlisted = self._summary_due = False
+        self._held: list[Event] | None = None
+
+    def __enter__(self) -> "Journal":
+        self._committer.join(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._committer.leave(self)
+
+    def append(self, entry: Entry, *, announce: bool = True) -> None:
+        self._seq = entry.seq = self._seq + 1
+        entry.at = int(self.clock.now() * 1000)
+        self.history.apply(entry)
+        self._page.append(entry)
+        if not isinstance(entry, Shared) and entry.effect == 0:
+            self._summary_due = True
+        if self._held is not None and not isinstance(entry, Restarted | Stopped):
+            self._let_go()
+        if not self._enlisted and self._held is None:
+            self._enlist()
+        if self.listeners and announce:
+            self.announce(entry)
+
+    def stored(self, *, sync: bool = False) -> "asyncio.Future[None]":
+        """Done when all entries so far would survive a kill; with `sync`, a power cut too. Call it after `append`."""
+        future = self._loop.create_future()
+        if self._held is not None:
+            self._let_go()
+        if self.error:
+            future.set_exception(self.error)
+        elif self._page:
+            self._sync |= sync
+            self._waiters.append(future)
+        elif self._in_flight is not None:
+            self._in_flight.append(future)
+        else:
+            future.set_result(None)
+        return future
+
+    def pack(self, json: bytes) -> Raw:
+        """A value as an entry holds it. A large one is stored once, however many calls it is passed to."""
+        if len(json) < _LARGE and not json.startswith(REFERENCE):
+            return Raw(json)
+        reference = b'%b%b"' % (REFERENCE, digest(json).encode())
+        if reference not in self.history.shared:
+            self.append(Shared(reference[1:-1].decode(), Raw(json)))
+        return Raw(reference)
+
+    def note(self, effect: Effect, name: str, **data: Any) -> None:
+        """Store an event."""
+        self.append(Noted(effect.number, name, data))
+
+    def emit(self, name: str, run: Effect, about: Effect | None, data: Mapping[str, Any], **more: Any) -> None:
+        """Pass an event to whoever is watching, without storing it."""
+        if self.listeners:
+            self._seq += 1
+            self._tell(event(name, run, about, self._seq, int(self.clock.now() * 1000), data, **more))
+
+    def announce(self, entry: Entry) -> None:
+        if self.listeners:
+            for view in events_of(self.history, entry):
+                self._tell(view)
+
+    def hold(self) -> None:
+        """Store and say nothing until something happens, so that resuming a run with no news leaves it as it was."""
+        self._held = []
+
+    @property
+    def is_held(self) -> bool:
+        return self._held is not None
+
+    def take_page(self) -> tuple[Page, bool]:
+        page = Page(self.run_id, self.history.pages, encode(self._page), self._summary() if self._summary_due else None)
+        sync, self._in_flight = self._sync, self._waiters
+        self.history.pages += 1
+        self._page, self._waiters = [], []
+        self._sync = self._summary_due = False
+        return page, sync
+
+    def page_stored(self, error: StoplineError | None) -> None:
+        waiters, self._in_flight = self._in_flight or [], None
+        if error:
+            # It stays enlisted in name only, so that no later page is stored after the gap.
+            self.error = error
+            waiters += self._waiters
+            self.on_trouble(False)
+        elif self._page:
+            self._committer.enlist(self)
+        else:
+            self._enlisted = False
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_exception(error) if error else waiter.set_result(None)
+
+    def cancel_requested(self) -> None:
+        self.on_trouble(True)
+
+    def _enlist(self) -> None:
+        self._enlisted = True
+        self._committer.enlist(self)
+
+    def _let_go(self) -> None:
+        held, self._held = self._held or [], None
+        self._enlist()
+        for view in held:
+            self._tell(view)
+
+    def _tell(self, view: Event) -> None:
+        if self._held is not None:
+            self._held.append(view)
+            return
+        for listener in self.listeners:
+            with suppress(Exception):  # watching a run must not change how it ends
+                listener(view)
+
+    def _summary(self) -> Summary:
+        root = self.history.root
+        code = root.outcome.failure.code if isinstance(root.outcome, Failed) else None
+        driver = f"process {os.getpid()} on {socket.gethostname()}"
+        start, updated = root.start, self.history.entries[-1].at
+        return Summary(self.run_id, start.kind, start.name, status_of(root), start.at, updated, code, driver)

@@ -1,0 +1,138 @@
+"""Starting and resuming a run: taking its claim, checking that it is the run the caller means, and driving it."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+
+from stopline.errors import Site, StoplineError
+from stopline.errors.redaction import redact_data
+from stopline.runs.answers import settle
+from stopline.runs.clock import SYSTEM_CLOCK, Clock
+from stopline.runs.control import POLL, claimed, load, record_cancellation
+from stopline.runs.doubts import describe_change
+from stopline.runs.driver import Drive
+from stopline.runs.entries import Restarted, Started
+from stopline.runs.events import last_event
+from stopline.runs.history import CHILD_MARK, History, root_id, status_of
+from stopline.runs.journal import Journal, Listener
+from stopline.runs.scope import Call, Scope
+from stopline.runs.stores import Store
+from stopline.runs.values import decode, normal
+from stopline.runs.waits import Answer
+
+_LONGEST_ID = 200
+
+
+@dataclass(slots=True)
+class Launch:
+    """One caller's request to drive a run."""
+
+    store: Store
+    call: Call
+    body: Callable[[Scope], Awaitable[bytes]]
+    clock: Clock = SYSTEM_CLOCK
+    deps: object = None
+    listener: Listener | None = None
+    on_start: Callable[[str], None] | None = None
+    """Told the id of the run, before any of its code runs."""
+    error: StoplineError | None = field(default=None, init=False)
+    """The failure of this very attempt, which still has the original exception as its cause."""
+
+    async def start(self, run_id: str | None) -> History:
+        """Start a run. If the id is in use for the same input, attach to that run instead."""
+        if run_id is None:
+            while True:
+                run_id = time.strftime("%Y%m%d-%H%M%S-", time.gmtime(self.clock.now())) + os.urandom(2).hex()
+                if self.store.is_claimed(run_id):
+                    continue
+                with claimed(self.store, run_id):
+                    if self.store.summary(run_id) is None:
+                        return await self._drive(History(run_id))
+        _check_id(run_id)
+        has_watched = False
+        while self.store.is_claimed(run_id):
+            if not has_watched:
+                self._check_same(History(run_id, self.store.pages(run_id)), with_input=True)
+            has_watched = True
+            await asyncio.sleep(POLL)
+        with claimed(self.store, run_id):
+            history = History(run_id, self.store.pages(run_id))
+            self._check_same(history, with_input=True)
+            if has_watched and history.entries and status_of(history.root) in ("failed", "waiting"):
+                return self._unchanged(history)  # the outcome that we waited for
+            return await (self._go_on(history, ()) if history.entries else self._drive(history))
+
+    async def resume(self, run_id: str, answers: Sequence[Answer]) -> History:
+        run_id = root_id(run_id)
+        with claimed(self.store, run_id):
+            history = load(self.store, run_id)
+            self._check_same(history, with_input=False)
+            return await self._go_on(history, answers)
+
+    async def _go_on(self, history: History, answers: Sequence[Answer]) -> History:
+        if status_of(history.root) == "running" and history.run_id in self.store.cancel_requests():
+            await record_cancellation(self.store, history, self.clock)  # its driver died before it could
+        if not answers and (status_of(history.root) == "completed" or history.root.stopped == "operator_stop"):
+            return self._unchanged(history)
+        return await self._drive(history, answers)
+
+    async def _drive(self, history: History, answers: Sequence[Answer] = ()) -> History:
+        call = self.call
+        if self.on_start:
+            self.on_start(history.run_id)
+        with Journal(self.store, history, self.clock, self.listener) as journal:
+            if history.entries:
+                known = history.root.record.options if history.root.record else {}
+                options = {name: value for name, value in call.options.items() if known.get(name) != value}
+                if answers:
+                    settle(journal, answers)
+                elif status_of(history.root) == "waiting" and options.keys() <= {"origin", "default_model"}:
+                    journal.hold()
+                journal.append(Restarted(0, options))
+            else:
+                stored = {name: journal.pack(json) for name, json in call.input.items()}
+                # The key sets this run's idempotency keys apart from those of a namesake in another store.
+                key = os.urandom(8).hex()
+                journal.append(
+                    Started(0, call.kind, call.name, key=key, input=stored, label=call.label, options=call.options)
+                )
+            drive = Drive(journal, self.deps)
+            try:
+                await drive.run(self.body)
+            except StoplineError as error:  # the store has failed, so this ending can only be told
+                journal.emit(f"{call.kind}.failed", history.root, None, {}, error=error.to_dict())
+                raise
+        self.error = drive.error
+        return self._unchanged(load(self.store, history.run_id)) if journal.is_held else history
+
+    def _unchanged(self, history: History) -> History:
+        """Nothing has happened, so a watcher is told again how the run last ended."""
+        if self.listener:
+            self.listener(last_event(history, history.root))
+        return history
+
+    def _check_same(self, history: History, *, with_input: bool) -> None:
+        if not history.entries:
+            return
+        start, call = history.root.start, self.call
+        if (start.kind, start.name) != (call.kind, call.name):
+            change, details = (
+                f"it is a run of {start.name}, not of {call.name}",
+                {"recorded": start.name, "given": call.name},
+            )
+        elif with_input and normal(history.input(history.root)) != normal(call.input):
+            recorded, given = history.arguments(history.root), {name: decode(json) for name, json in call.input.items()}
+            change, details = describe_change(recorded, given), redact_data({"recorded": recorded, "given": given})
+        else:
+            return
+        message = f"The id {history.run_id} is taken: {change}"
+        raise StoplineError("run_conflict", message, details=details, run_id=history.run_id)
+
+
+def _check_id(run_id: object) -> None:
+    is_text = isinstance(run_id, str) and run_id.isprintable() and run_id == run_id.strip()
+    if not is_text or not 0 < len(str(run_id)) <= _LONGEST_ID or CHILD_MARK in str(run_id) or run_id == "last":
+        rule = f"A run id is 1 to {_LONGEST_ID} printable characters without {CHILD_MARK!r}, and not 'last'"
+        raise StoplineError("invalid_spec", f"{rule}; got {run_id!r}", location=Site.of_caller().locate())

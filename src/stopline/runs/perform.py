@@ -1,0 +1,247 @@
+"""Making a call at most once: from the journal if it is there, and otherwise intent, act, result."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from itertools import count
+
+from stopline.errors import StoplineError
+from stopline.errors.error import summarize
+from stopline.runs.branches import Held
+from stopline.runs.doubts import ask_outcome, rule_out_divergence
+from stopline.runs.effects import Effect
+from stopline.runs.entries import UNREPEATABLE, Abandoned, Completed, Discarded, Failed, Restarted, Stopped
+from stopline.runs.scope import CURRENT, Call, Fault, Outcome, Scope
+from stopline.runs.values import encode
+
+Act = Callable[[Scope], Awaitable[Outcome]]
+
+_ABANDON_MARGIN = 1.0
+
+
+async def perform(scope: Scope, call: Call, act: Act) -> Effect:
+    """Return the completed effect of an identified call, or raise its failure.
+
+    If a crash or an exception left it unknown whether the call acted, the run waits for a person instead.
+    """
+    drive, asked = scope.drive, time.monotonic()
+    journal, effect, fault = drive.journal, call.recorded, None
+    try:
+        if effect is not None:
+            await _meet_again(scope, effect, asked)
+        if effect is not None and effect.is_settled:
+            if journal.listeners and call.kind != "decision":
+                journal.emit("effect.replayed", scope.effect.run, effect, {"name": call.label or call.name})
+        else:
+            fault = await _make(scope, call, act)
+            effect = call.recorded
+            # An agent's tool result goes only into its next request, whose intent is stored after it.
+            if scope.is_ordered or call.kind != "tool":
+                await journal.stored()
+        assert effect is not None and effect.outcome is not None
+        if scope.is_ordered:
+            await drive.order.outcome(effect.outcome.seq)
+    except asyncio.CancelledError:
+        if (effect := call.recorded) and drive.ending is None:
+            drive.replay.doubt(effect)
+            if scope.is_ordered and not effect.abandoned:
+                journal.append(Abandoned(effect.number, round(time.monotonic() - asked, 3)))
+        raise
+    if isinstance(effect.outcome, Failed):
+        drive.replay.doubt(effect)
+        error = StoplineError.restore(effect.outcome.failure, drive.journal.run_id)
+        raise error from (fault and fault.error.__cause__)
+    if call.idempotency == "dedupe":
+        drive.replay.deduplicated.setdefault((call.name, frozenset(journal.history.input(effect).items())), effect)
+    return effect
+
+
+def record(scope: Scope, call: Call, outcome: bytes | StoplineError) -> Effect:
+    """Give a call an outcome for good, without making it."""
+    journal = scope.drive.journal
+    effect = call.recorded = call.recorded or scope.start(call)
+    if isinstance(outcome, StoplineError):
+        journal.append(Failed(effect.number, outcome.at(call.location).failure, harmless=True, final=True))
+    else:
+        journal.append(Completed(effect.number, journal.pack(outcome)))
+    return effect
+
+
+async def _meet_again(scope: Scope, effect: Effect, asked: float) -> None:
+    replay, order = scope.drive.replay, scope.drive.order
+    if replay.doubts and (
+        twin := replay.twin(effect.start.kind, effect.start.name, scope.drive.journal.history.input(effect))
+    ):
+        replay.clear(twin)  # this call got past it before
+    if effect.abandoned and effect.binding:
+        # The code gave up on this call and acted on that. Withhold the result until it has given up again.
+        await order.outcome(effect.abandoned.seq)
+        await order.pause(asked + effect.abandoned.after + _ABANDON_MARGIN - time.monotonic())
+
+
+async def _make(scope: Scope, call: Call, act: Act) -> Fault | None:
+    """Bring a call that has no usable outcome to one, which is then in `call.recorded`."""
+    drive, effect = scope.drive, call.recorded
+    journal, replay = drive.journal, drive.replay
+    # Going back into a run, or a repeatable tool, to get at the calls inside it is still replay.
+    is_replay = effect is not None and (effect.is_run or (effect.children is not None and _is_repeatable(call, effect)))
+    if not is_replay:
+        await drive.order.start()
+        if (known := await _clear_the_way(scope, call)) is not None:
+            record(scope, call, known)
+            return None
+    for attempt in count(1):
+        scope.check()
+        if effect is None:
+            if call.risk != "read_only":
+                while replay.readings:
+                    journal.append(Discarded(replay.readings.popitem()[0].number, "stale"))
+            effect = call.recorded = scope.start(call)
+        else:
+            if effect.children and effect.is_unrepeatable:
+                replay.expect(effect)
+            nature = (call.risk, call.idempotency)
+            changed = nature if nature != (effect.start.risk, effect.start.idempotency) else None
+            journal.append(Restarted(effect.number, call.options, call.version, changed))
+        if not is_replay or attempt > 1:
+            await _store_intent(scope, call, effect)
+        # A root agent's calls are cancelled only with the whole run, so they need no task to shield them.
+        if call.risk != "read_only" and (scope.is_ordered or scope.effect.parent):
+            fault = await _shielded(Scope(drive, effect, scope), call, act)
+        else:
+            fault = await _attempt(Scope(drive, effect, scope), call, act)
+        if fault is None or fault.retry_after is None or call.retry is None:
+            return fault
+        if (pause := call.retry.pause(attempt, fault.retry_after)) is None:
+            return fault
+        journal.note(effect, "retry.scheduled", attempt=attempt + 1, delay=pause, code=fault.error.code)
+        drive.order.running(effect)
+        try:
+            await journal.clock.sleep(pause)
+        finally:
+            drive.order.rested(effect)
+    raise AssertionError("unreachable")
+
+
+async def _clear_the_way(scope: Scope, call: Call) -> bytes | StoplineError | None:
+    """Return `None` once the call may be made, or the outcome that stands in for making it."""
+    replay, history, effect = scope.drive.replay, scope.drive.journal.history, call.recorded
+    if effect is not None:
+        return None if effect.did_nothing or _is_repeatable(call, effect) else await _settle_doubt(scope, call, effect)
+    if call.idempotency == "dedupe" and (same := replay.deduplicated.get((call.name, frozenset(call.input.items())))):
+        return history.result(same)
+    if replay.doubts and (twin := replay.twin(call.kind, call.name, call.input)):
+        if running := scope.drive.shielded.get(twin):
+            await asyncio.wait([running])
+        is_known = isinstance(twin.outcome, Completed)
+        known = history.result(twin) if is_known else None
+        if not is_known and (twin.is_in_doubt or not twin.is_unrepeatable):
+            known = await _settle_doubt(scope, call, twin)
+        replay.clear(twin)
+        if known is not None and not (isinstance(known, StoplineError) and twin.binding):
+            return known
+    if replay.actions and call.risk != "read_only":
+        await rule_out_divergence(scope, call)
+    return None
+
+
+def _is_repeatable(call: Call, effect: Effect) -> bool:
+    """Both the code that made the call and today's code have to say so."""
+    return not effect.is_unrepeatable and call.idempotency not in UNREPEATABLE
+
+
+async def _settle_doubt(scope: Scope, call: Call, subject: Effect) -> bytes | StoplineError | None:
+    answer, wait = await ask_outcome(scope, subject, call.location)
+    if answer.verdict == "fail":
+        message = f"{call.name} did not go through" + (f": {answer.reason}" if answer.reason else "")
+        return StoplineError("tool_refused", message, details={"type": "ToolError", "tool": call.name})
+    if answer.verdict == "retry":
+        if call.reapprove and subject is call.recorded:
+            await call.reapprove(subject.tries)
+        return None
+    result = encode(answer.value)
+    try:
+        if call.accept:
+            call.accept(result)
+    except ValueError as error:
+        scope.drive.journal.append(Discarded(wait.number, "ask_again"))
+        message = f"The result given for {call.name} does not fit its return type: {error}"
+        fix = "Give one that does: stopline resolve {run} --result JSON"
+        raise StoplineError("invalid_output", message, fix=fix, location=call.location) from None
+    return result
+
+
+async def _store_intent(scope: Scope, call: Call, effect: Effect) -> None:
+    journal = scope.drive.journal
+    try:
+        # Synced before a side effect, so that even after a power cut "never tried" differs from "may have run".
+        await journal.stored(sync=call.risk != "read_only")
+        scope.check()
+    except asyncio.CancelledError:
+        journal.append(Stopped(effect.number, "not_started"))
+        raise
+
+
+async def _shielded(inner: Scope, call: Call, act: Act) -> Fault | None:
+    """Make the call in a task of its own, so that it finishes and is recorded even if its branch is cancelled."""
+    drive, effect, finished = inner.drive, inner.effect, Held()
+
+    async def attempt() -> Fault | None:
+        try:
+            return await _attempt(inner, call, act)
+        finally:
+            wake()
+
+    def wake(_: object = None) -> None:
+        if drive.shielded.get(effect) is task:
+            del drive.shielded[effect]
+            if inner.is_open:  # cancelled before it began
+                drive.journal.append(Stopped(effect.number, "not_started"))
+            if not finished.done():
+                finished.set_result(None)
+
+    context = copy_context()
+    context.run(CURRENT.set, inner)
+    task = drive.shielded[effect] = drive.loop.create_task(attempt(), context=context)
+    task.add_done_callback(wake)
+    await finished
+    return task.result()
+
+
+async def _attempt(inner: Scope, call: Call, act: Act) -> Fault | None:
+    drive, effect = inner.drive, inner.effect
+    journal, is_call = drive.journal, effect.record is None
+    token = CURRENT.set(inner)
+    if is_call:
+        drive.order.running(effect)
+    try:
+        value, charge = await act(inner)
+        journal.append(Completed(effect.number, journal.pack(value), charge))
+    except asyncio.CancelledError:
+        reason = "still_running" if inner.is_stuck else "waiting" if drive.ending == "waiting" else "cut_off"
+        journal.append(Stopped(effect.number, reason))
+        raise
+    except Exception as error:
+        fault = as_fault(error)
+        failure = fault.error.at(call.location).failure
+        # A model has been told of its tool's refusal, and has built on it.
+        final = (
+            fault.harmless and call.kind == "tool" and effect.parent is not None and effect.parent.start.kind == "turn"
+        )
+        journal.append(Failed(effect.number, failure, fault.harmless, final, fault.charge))
+        return fault
+    finally:
+        CURRENT.reset(token)
+        inner.close()
+        if is_call:
+            drive.order.rested(effect)
+    return None
+
+
+def as_fault(error: Exception) -> Fault:
+    if isinstance(error, Fault):
+        return error
+    return Fault(
+        error if isinstance(error, StoplineError) else StoplineError("internal_error", summarize(error), cause=error)
+    )

@@ -1,0 +1,208 @@
+"""A target: anything that can be run. This is all that a host, a server or the command line knows of one."""
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, ClassVar, Generic, TypedDict, TypeVar
+
+from stopline.errors import Site, StoplineError
+from stopline.runs import checks
+from stopline.runs.bridge import block_on, runs_here
+from stopline.runs.clock import SYSTEM_CLOCK, Clock
+from stopline.runs.control import store_with
+from stopline.runs.driver import within
+from stopline.runs.effects import Effect
+from stopline.runs.entries import RunKind
+from stopline.runs.events import Event, last_event
+from stopline.runs.guards import Budget, exhausted
+from stopline.runs.history import History
+from stopline.runs.journal import Listener
+from stopline.runs.launch import Launch
+from stopline.runs.origin import Birthplace
+from stopline.runs.perform import perform
+from stopline.runs.run import Run
+from stopline.runs.scope import Call, Outcome, Scope, current_scope
+from stopline.runs.stores import Store, open_store
+from stopline.runs.values import Mismatch, canonical, decode, identity_of, normal
+from stopline.runs.waits import Answer
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+Input = Mapping[str, bytes]
+"""A run's input: named values, each as JSON."""
+Options = Mapping[str, Any]
+
+IMPORTING: ContextVar[bool] = ContextVar("stopline_importing", default=False)
+"""Set while a module is imported only to find a target in it."""
+
+
+class ResumeOptions(TypedDict, total=False):
+    budget: Budget | None
+    deps: Any
+    """Live objects for tools, such as clients and secrets. They are never stored, so give them again on resume."""
+    store: str | None
+    """A store URL, in place of `STOPLINE_STORE`."""
+    clock: Clock | None
+
+
+class StartOptions(TypedDict, total=False):
+    run_id: str | None
+    label: str | None
+    metadata: Mapping[str, Any] | None
+
+
+class Target(ABC, Generic[T_co]):
+    kind: ClassVar[RunKind]
+    resume_options: ClassVar[frozenset[str]]
+    start_options: ClassVar[frozenset[str]]
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.site = Site.of_caller()
+        self.birthplace = Birthplace()
+
+    @abstractmethod
+    def parse_input(self, text: str | None, data: object) -> Input:
+        """The input that a line of text, or JSON data, stands for."""
+
+    @abstractmethod
+    async def execute(self, scope: Scope, given: Input, options: Options) -> bytes:
+        """Do the work of one attempt, and return the output as JSON."""
+
+    @abstractmethod
+    def load_output(self, json: bytes) -> T_co:
+        """Raises `Mismatch` if the output does not fit today's type."""
+
+    def settings(self, options: Options) -> dict[str, Any]:
+        """The options that are stored with the run and hold for every resume, checked and as JSON data."""
+        settings: dict[str, Any] = {}
+        if (budget := options.get("budget")) is not None:
+            settings |= checks.instance(budget, Budget, "budget").options()
+        if (metadata := options.get("metadata")) is not None:
+            settings["metadata"] = decode(canonical(metadata, "The run's metadata"))
+        return settings
+
+    def version(self, scope: Scope, options: Options) -> str:
+        """Changes when a finished child run of this target should no longer be reused."""
+        return ""
+
+    def transcript(self, history: History, run: Effect) -> list[dict[str, Any]]:
+        return []
+
+    async def launch(
+        self,
+        given: Input,
+        options: Options,
+        listener: Listener | None = None,
+        on_start: Callable[[str], None] | None = None,
+    ) -> Run[T_co]:
+        """Start a run: a child of the current one, if there is one."""
+        checks.known(options, self.start_options, f"A run of {self.name}")
+        if scope := current_scope():
+            return await on_its_loop(scope, self._run_child(scope, given, options, listener))
+        if IMPORTING.get():
+            raise StoplineError("run_during_import")
+        launch = self._launch(open_store(options.get("store")), given, options, listener)
+        launch.on_start = on_start
+        return self._outcome(launch, await launch.start(options.get("run_id")))
+
+    async def relaunch(
+        self, run_id: str, answers: Sequence[Answer], options: Options, listener: Listener | None = None
+    ) -> Run[T_co]:
+        checks.known(options, self.resume_options, f"A resume of {self.name}")
+        if IMPORTING.get():
+            raise StoplineError("run_during_import")
+        launch = self._launch(store_with(run_id, options.get("store")), {}, options, listener)
+        return self._outcome(launch, await launch.resume(run_id, answers))
+
+    def _launch(self, store: Store, given: Input, options: Options, listener: Listener | None) -> Launch:
+        call = self._call("", given, options)
+        if origin := self.birthplace.origin(self, store.folder):
+            call.options["origin"] = origin
+        if model := os.environ.get("STOPLINE_MODEL"):
+            call.options["default_model"] = model
+        clock = options.get("clock") or SYSTEM_CLOCK
+        return Launch(store, call, lambda scope: self._body(scope, options), clock, options.get("deps"), listener)
+
+    def _call(self, key: str, given: Input, options: Options) -> Call:
+        label = "" if options.get("label") is None else checks.text(options["label"], "label")
+        return Call(self.kind, self.name, key, given, label=label, options=self.settings(options), site=self.site)
+
+    async def _body(self, scope: Scope, options: Options) -> bytes:
+        given = scope.drive.journal.history.input(scope.effect)
+        limit = scope.record.options.get("budget.runtime")
+        try:
+            if limit is None:
+                return await self.execute(scope, given, options)
+            return await within(
+                scope,
+                limit,
+                lambda: self.execute(scope, given, options),
+                lambda used: exhausted("runtime", limit, used),
+            )
+        except StoplineError as error:
+            error.at(self.site.locate())
+            raise
+
+    async def _run_child(self, scope: Scope, given: Input, options: Options, listener: Listener | None) -> Run[T_co]:
+        journal = scope.drive.journal
+        call = self._call(identity_of(normal(given), options.get("run_id")), given, options)
+        call.version, call.accept = self.version(scope, options), self.load_output
+        watchers: list[Listener] = []
+
+        async def act(inner: Scope) -> Outcome:
+            if listener:
+
+                def own_events(event: Event) -> None:
+                    if listener and event.run_id == inner.record.id:
+                        listener(event)
+
+                listener(last_event(journal.history, inner.effect))
+                watchers.append(own_events)
+                journal.listeners.append(own_events)
+            return await self._body(inner, options), None
+
+        try:
+            effect = await perform(scope, scope.identify(call), act)
+        finally:
+            for watcher in watchers:
+                journal.listeners.remove(watcher)
+            if listener and not watchers and call.recorded and call.recorded.outcome:
+                listener(last_event(journal.history, call.recorded))
+        return self._view(journal.history, effect)
+
+    def _outcome(self, launch: Launch, history: History) -> Run[T_co]:
+        run = self._view(history, history.root)
+        if run.status in ("failed", "cancelled") and run.error:
+            error = launch.error if launch.error and run.status == "failed" else run.error
+            error.run_id = run.id
+            raise error
+        return run
+
+    def _view(self, history: History, effect: Effect) -> Run[T_co]:
+        def load(json: bytes) -> T_co:
+            try:
+                return self.load_output(json)
+            except Mismatch as error:
+                message = f"The recorded output of {self.name} does not fit its type: {error}"
+                raise StoplineError(
+                    "recorded_value_mismatch", message, location=self.site.locate(), run_id=history.run_id
+                ) from None
+
+        return Run(history, effect, load, self.transcript)
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """The one bridge for `*_sync`. From a blocking tool, it leads back into the tool's run."""
+    scope = current_scope()
+    return block_on(coroutine, scope.drive.loop if scope else None)
+
+
+async def on_its_loop(scope: Scope, coroutine: Coroutine[Any, Any, T]) -> T:
+    """A journal belongs to one event loop, but a blocking tool may start another."""
+    if runs_here(scope.drive.loop):
+        return await coroutine
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, scope.drive.loop))

@@ -1,0 +1,61 @@
+"""A run's effects as a list for people to read: each one once, with how it ended."""
+
+from typing import Any
+
+from stopline.runs.effects import Effect
+from stopline.runs.entries import Completed, Failed
+from stopline.runs.history import History
+from stopline.runs.usage import price
+from stopline.runs.values import decode
+from stopline.runs.waits import moment
+
+
+def timeline(history: History, run: Effect) -> list[dict[str, Any]]:
+    """JSON data in the order of starting, with each effect followed by those inside it. It is not redacted."""
+    steps: list[dict[str, Any]] = []
+
+    def add_children(parent: Effect, depth: int) -> None:
+        children = (child for group in (parent.children or {}).values() for child in group)
+        for child in sorted(children, key=lambda child: child.number):
+            steps.append(_step(history, child, depth))
+            add_children(child, depth + 1)
+
+    add_children(run, 0)
+    return steps
+
+
+def _step(history: History, effect: Effect, depth: int) -> dict[str, Any]:
+    start, outcome = effect.start, effect.outcome
+    charge = outcome and outcome.charge
+    return {
+        "id": effect.id,
+        "kind": start.kind,
+        "name": start.name,
+        "label": start.label or None,
+        "depth": depth,
+        "run_id": effect.record and effect.record.id,
+        "status": _status(effect),
+        "tries": effect.tries,
+        "started_at": moment(start.at / 1000).isoformat(timespec="milliseconds"),
+        "duration_ms": outcome and outcome.at - start.at,
+        "arguments": history.arguments(effect),
+        "result": decode(history.result(effect)) if isinstance(outcome, Completed) else None,
+        "error": {"code": outcome.failure.code, "message": outcome.failure.message}
+        if isinstance(outcome, Failed)
+        else None,
+        "input_tokens": charge and charge.input,
+        "output_tokens": charge and charge.output,
+        "cost": charge and price(charge, start.at / 1000),
+    }
+
+
+def _status(effect: Effect) -> str:
+    if effect.discarded:
+        return "discarded" if effect.discarded == "ask_again" else effect.discarded
+    if effect.outcome:
+        return "completed" if isinstance(effect.outcome, Completed) else "refused" if effect.is_refused else "failed"
+    if effect.is_wait:
+        return "waiting"
+    if effect.stopped == "cut_off" and effect.may_have_acted:
+        return "outcome_unknown"
+    return effect.stopped or "no_result"

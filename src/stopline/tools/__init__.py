@@ -1,0 +1,1 @@
+"""Tools: functions that a model or a workflow can call, and who may say that they run."""

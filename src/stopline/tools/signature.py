@@ -1,0 +1,129 @@
+"""A function's parameters and return type, as the things that validate a call to it."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter
+from typing import Annotated, Any, NotRequired, cast, get_origin, get_type_hints
+
+from stopline.errors import StoplineError
+from stopline.errors.location import where_defined
+from stopline.runs.values import Codec, canonical, decode
+from stopline.tools.context import ToolContext
+
+_ANYTHING = inspect.Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any], name: str, namespace: Mapping[str, Any] | None = None) -> None:
+        """Raises `NameError` if an annotation names something that is not defined yet."""
+        self._name = name
+        source = _source(function)
+        self.location = where_defined(source)
+        try:
+            whole = inspect.signature(function)
+        except ValueError:  # some built-in functions do not say
+            whole = _ANYTHING
+        hints = (
+            get_type_hints(source, localns=dict(namespace or {}), include_extras=True)
+            if inspect.isroutine(source)
+            else {}
+        )
+        self.context_name = next((name for name in whole.parameters if _is_context(hints.get(name))), None)
+        self._whole = whole
+        self.parameters = {name: parameter for name, parameter in whole.parameters.items() if name != self.context_name}
+        self.hints = {name: hints.get(name, Any) for name in self.parameters}
+        self._visible = whole.replace(parameters=list(self.parameters.values()))
+        self._names = tuple(self.parameters)
+        self._by_keyword = all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in whole.parameters.values())
+        self._by_position = all(p.kind == p.POSITIONAL_OR_KEYWORD for p in whole.parameters.values())
+        try:
+            self.arguments: Codec[dict[str, Any]] = Codec(self._arguments_type(), f"The parameters of {name}")
+            self.result: Codec[Any] = Codec(hints.get("return", Any), f"The return type of {name}")
+        except StoplineError as error:
+            error.at(self.location)
+            raise
+
+    @staticmethod
+    def read(function: Callable[..., Any], name: str, namespace: Mapping[str, Any]) -> "Signature":
+        """The signature, when every type in it has to exist by now."""
+        try:
+            return Signature(function, name, namespace)
+        except NameError as error:
+            message, location = f"An annotation of {name} cannot be read: {error}", where_defined(_source(function))
+            raise StoplineError(
+                "invalid_schema", message, fix="Import or define that type.", location=location
+            ) from None
+
+    @property
+    def takes_any_number(self) -> bool:
+        return any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self.parameters.values())
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The given arguments by name. Raises `TypeError` as the call would."""
+        if self._by_position and not kwargs and len(args) == len(self._names):
+            return dict(zip(self._names, args, strict=True))
+        return self._visible.bind(*args, **kwargs).arguments
+
+    def call(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+        if self._by_keyword:
+            return function(**arguments)
+        bound = self._whole.bind_partial()
+        bound.arguments.update(arguments)
+        bound.apply_defaults()
+        return function(*bound.args, **bound.kwargs)
+
+    def schema(self, descriptions: Mapping[str, str]) -> dict[str, Any]:
+        """The JSON Schema of the arguments, without the titles that would only cost tokens."""
+        schema = self.arguments.schema()
+        schema.pop("title", None)
+        for name, field in schema.setdefault("properties", {}).items():
+            field.pop("title", None)
+            if name in descriptions:
+                field.setdefault("description", descriptions[name])
+            default = self.parameters[name].default if name in self.parameters else None
+            if isinstance(default, str | int | float):
+                field.setdefault("default", decode(canonical(default, f"The default of {name}")))
+        return schema
+
+    def _arguments_type(self) -> Any:
+        from pydantic.fields import FieldInfo
+        from typing_extensions import TypedDict
+
+        fields: dict[str, Any] = {}
+        for name, parameter in self.parameters.items():
+            hint = self.hints[name]
+            if parameter.kind == Parameter.VAR_POSITIONAL:
+                fields[name] = NotRequired[tuple[hint, ...]]
+            elif parameter.kind == Parameter.VAR_KEYWORD:
+                fields[name] = NotRequired[dict[str, hint]]
+            elif isinstance(parameter.default, FieldInfo):
+                fields[name] = Annotated[hint, parameter.default]
+            else:
+                fields[name] = hint if parameter.default is Parameter.empty else NotRequired[hint]
+        arguments = cast("Any", TypedDict)(self._name, fields)
+        arguments.__pydantic_config__ = {"extra": "forbid", "ser_json_inf_nan": "strings"}
+        return arguments
+
+
+def describe(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """What the docstring says about the function, and about each parameter."""
+    text = inspect.getdoc(_source(function)) or ""
+    if "\n" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(text)
+    parameters = {parameter.arg_name: parameter.description for parameter in parsed.params if parameter.description}
+    return ((parsed.description or "").strip() if parameters else text), parameters
+
+
+def _source(function: Any) -> Any:
+    """The function that has the annotations and the docstring."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return inspect.unwrap(function) if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
+
+
+def _is_context(hint: object) -> bool:
+    return hint is ToolContext or get_origin(hint) is ToolContext

@@ -1,0 +1,137 @@
+"""A workflow: an async function that is run again from the top on every resume, with its finished steps replayed."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast
+
+from stopline.errors import Site, StoplineError
+from stopline.errors.error import summarize
+from stopline.errors.location import caller_frame, where_raised
+from stopline.runs import checks
+from stopline.runs.journal import Listener
+from stopline.runs.run import Run
+from stopline.runs.scope import Scope
+from stopline.runs.stream import RunStream
+from stopline.runs.target import Input, Options, ResumeOptions, StartOptions, Target, run_blocking
+from stopline.runs.values import Mismatch, join_object, split_object
+from stopline.runs.waits import Answer
+from stopline.tools.approvals import ask_again_on_resume
+from stopline.tools.signature import Signature
+from stopline.tools.steps import check_all_awaited
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class WorkflowResumeOptions(ResumeOptions, total=False):
+    model: str | None
+    """The model of the run's agents that name none."""
+
+
+class Workflow(Target[T], Generic[P, T]):
+    """Its `run` takes the function's arguments and a run's options together. Where names clash, the function's win."""
+
+    kind = "workflow"
+    resume_options = WorkflowResumeOptions.__optional_keys__
+    start_options = resume_options | StartOptions.__optional_keys__
+
+    def __init__(self, function: Callable[P, Coroutine[Any, Any, T]]) -> None:
+        if not inspect.iscoroutinefunction(function):
+            message = f"A workflow is an async function, and {getattr(function, '__name__', function)} is not"
+            raise StoplineError(
+                "invalid_spec", message, fix="Define it with async def.", location=Site.of_caller().locate()
+            )
+        super().__init__(function.__name__)
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self._namespace = caller_frame().f_locals
+
+    async def run(self, *args: Any, **kwargs: Any) -> Run[T]:
+        """Return when the run has completed or waits. A failure raises `StoplineError`."""
+        return await self._start(args, kwargs, None)
+
+    def run_sync(self, *args: Any, **kwargs: Any) -> Run[T]:
+        return run_blocking(self.run(*args, **kwargs))
+
+    def stream(self, *args: Any, **kwargs: Any) -> RunStream[T]:
+        return RunStream(lambda listener: self._start(args, kwargs, listener))
+
+    async def resume(self, run_id: str, *answers: Answer, **options: Unpack[WorkflowResumeOptions]) -> Run[T]:
+        """Go on with a run, in any process, after recording the answers."""
+        return await self.relaunch(run_id, answers, options)
+
+    def resume_sync(self, run_id: str, *answers: Answer, **options: Unpack[WorkflowResumeOptions]) -> Run[T]:
+        return run_blocking(self.relaunch(run_id, answers, options))
+
+    def resume_stream(self, run_id: str, *answers: Answer, **options: Unpack[WorkflowResumeOptions]) -> RunStream[T]:
+        return RunStream(lambda listener: self.relaunch(run_id, answers, options, listener))
+
+    async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run it, as a child of the current run if there is one, and return its output."""
+        return (await self.launch(self._input(args, kwargs), {})).output
+
+    def parse_input(self, text: str | None, data: object) -> Input:
+        if data is not None and not isinstance(data, dict):
+            raise StoplineError("invalid_input", f"The input of {self.name} must be a JSON object of its arguments")
+        return self._input(() if text is None else (text,), cast("dict[str, Any]", data or {}))
+
+    def settings(self, options: Options) -> dict[str, Any]:
+        model = options.get("model")
+        return super().settings(options) | ({} if model is None else {"run_model": checks.text(model, "model")})
+
+    def load_output(self, json: bytes) -> T:
+        return self._signature.result.load(json)
+
+    async def execute(self, scope: Scope, given: Input, options: Options) -> bytes:
+        signature = self._signature
+        try:
+            arguments = signature.arguments.load(join_object(given))
+        except Mismatch as error:
+            message = f"The recorded input does not fit the parameters of {self.name}: {error}"
+            raise StoplineError("recorded_value_mismatch", message) from None
+        try:
+            try:
+                result = await signature.call(self.function, arguments)
+            finally:
+                check_all_awaited(scope)
+        except (Exception, SystemExit) as error:
+            failure = self._failure(error)
+            ask_again_on_resume(scope, failure)
+            raise failure from failure.__cause__
+        try:
+            return signature.result.store(signature.result.check(result), f"The result of {self.name}")
+        except Mismatch as error:
+            message = f"{self.name} returned a {type(result).__name__} that does not fit its return type: {error}"
+            raise StoplineError("invalid_output", message) from None
+
+    @functools.cached_property
+    def _signature(self) -> Signature:
+        return Signature.read(self.function, self.name, self._namespace)
+
+    async def _start(self, args: Sequence[Any], kwargs: Mapping[str, Any], listener: Listener | None) -> Run[T]:
+        names = self.start_options - self._signature.parameters.keys()
+        given = self._input(args, {name: value for name, value in kwargs.items() if name not in names})
+        return await self.launch(given, {name: value for name, value in kwargs.items() if name in names}, listener)
+
+    def _input(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Input:
+        codec, what = self._signature.arguments, f"The input of {self.name}"
+        try:
+            arguments = codec.check(self._signature.bind(args, kwargs))
+        except (TypeError, Mismatch) as error:
+            raise StoplineError(
+                "invalid_input", f"{self.name} cannot take this input: {error}", location=self.site.locate()
+            ) from None
+        return split_object(codec.store(arguments, what, ordered=True))
+
+    def _failure(self, error: BaseException) -> StoplineError:
+        while isinstance(error, BaseExceptionGroup):  # a task group's first failure is what ended it
+            error = cast("BaseExceptionGroup[BaseException]", error).exceptions[0]
+        if isinstance(error, StoplineError):
+            return error.at(where_raised(error))
+        return StoplineError("workflow_failed", f"{self.name} raised {summarize(error)}", cause=error)
+
+
+def workflow(function: Callable[P, Coroutine[Any, Any, T]]) -> Workflow[P, T]:
+    """Make an async function durable. Whatever it does to the world belongs in a `step`."""
+    return Workflow(function)
