@@ -54,7 +54,7 @@ def where_defined(function: object) -> Location | None:
 
 
 def where_raised(error: BaseException) -> Location | None:
-    """The deepest line of the traceback that the user wrote; failing that, the deepest that we did not."""
+    """The deepest line of the traceback that the user wrote; failing that, the deepest in an installed package."""
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return Location(error.filename, error.lineno, error.offset or 1)
     sites: list[Site] = []
@@ -64,8 +64,10 @@ def where_raised(error: BaseException) -> Location | None:
         if not frame.f_code.co_filename.startswith((_PACKAGE, "<frozen")):
             sites.append(Site(frame.f_code, traceback.tb_lasti))
         traceback = traceback.tb_next
-    own = [site for site in sites if not site.code.co_filename.startswith(_library_folders())]
-    return (own or sites)[-1].locate() if sites else None
+    standard, *installed = _library_folders()
+    own = [site for site in sites if not site.code.co_filename.startswith((standard, *installed))]
+    found = own or [site for site in sites if site.code.co_filename.startswith(tuple(installed))]
+    return found[-1].locate() if found else None
 
 
 @cache

@@ -230,6 +230,7 @@ class _ChatReader(Reader):
             call = known or (None if function.get("name") else call)
         elif (
             call
+            and call.name
             and function.get("name")
             and call.is_whole
             and (function["name"] != call.name or (not call_id and function.get("arguments")))

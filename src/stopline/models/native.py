@@ -78,7 +78,7 @@ class NativeModel(Model):
                     raise self._endpoint.refused(response.status, await _error_body(response), response.headers, prompt)
                 await _read(response.content, reader)
             reply = Reply(reader.parts(), self._wire.provider)
-            if not all(call.name for call in reply.calls):
+            if not all(type(call.name) is str and call.name for call in reply.calls):
                 raise Unusable("malformed", "a tool call in it has no name")
             return reply, reader.charge(self.tariff)
         except Reported as error:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from contextvars import copy_context
 from itertools import count
 
@@ -13,7 +14,7 @@ from stopline.runs.doubts import ask_outcome, rule_out_divergence
 from stopline.runs.effects import Effect
 from stopline.runs.entries import UNREPEATABLE, Abandoned, Completed, Discarded, Failed, Restarted, Stopped
 from stopline.runs.scope import CURRENT, Call, Fault, Outcome, Scope
-from stopline.runs.values import encode
+from stopline.runs.values import encode, identity_of, normal
 
 Act = Callable[[Scope], Awaitable[Outcome]]
 
@@ -25,6 +26,18 @@ async def perform(scope: Scope, call: Call, act: Act) -> Effect:
 
     If a crash or an exception left it unknown whether the call acted, the run waits for a person instead.
     """
+    if call.idempotency != "dedupe":
+        return await _perform(scope, call, act)
+    equals = scope.drive.replay.equals[call.name, identity_of(normal(call.input))]
+    async with nullcontext() if call.recorded and call.recorded.is_settled else equals.one_at_a_time:
+        if equals.result is not None and call.recorded is None:
+            record(scope, call, equals.result)
+        effect = await _perform(scope, call, act)
+        equals.result = scope.drive.journal.history.result(effect)
+        return effect
+
+
+async def _perform(scope: Scope, call: Call, act: Act) -> Effect:
     drive, asked = scope.drive, time.monotonic()
     journal, effect, fault = drive.journal, call.recorded, None
     try:
@@ -52,8 +65,6 @@ async def perform(scope: Scope, call: Call, act: Act) -> Effect:
         drive.replay.doubt(effect)
         error = StoplineError.restore(effect.outcome.failure, drive.journal.run_id)
         raise error from (fault and fault.error.__cause__)
-    if call.idempotency == "dedupe":
-        drive.replay.deduplicated.setdefault((call.name, frozenset(journal.history.input(effect).items())), effect)
     return effect
 
 
@@ -129,8 +140,6 @@ async def _clear_the_way(scope: Scope, call: Call) -> bytes | StoplineError | No
     replay, history, effect = scope.drive.replay, scope.drive.journal.history, call.recorded
     if effect is not None:
         return None if effect.did_nothing or _is_repeatable(call, effect) else await _settle_doubt(scope, call, effect)
-    if call.idempotency == "dedupe" and (same := replay.deduplicated.get((call.name, frozenset(call.input.items())))):
-        return history.result(same)
     if replay.doubts and (twin := replay.twin(call.kind, call.name, call.input)):
         if running := scope.drive.shielded.get(twin):
             await asyncio.wait([running])

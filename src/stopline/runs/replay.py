@@ -1,6 +1,7 @@
 """What the journal holds that this attempt's code has not come to yet."""
 
-from collections import deque
+import asyncio
+from collections import defaultdict, deque
 from collections.abc import Mapping
 
 from stopline.runs.effects import Effect
@@ -9,6 +10,14 @@ from stopline.runs.history import History
 from stopline.runs.values import normal
 
 _ORDERED_KINDS = frozenset(("tool", "turn", "workflow", "question", "timer"))
+
+
+class EqualCalls:
+    """The calls of a `dedupe` tool with one input, which share the first success."""
+
+    def __init__(self) -> None:
+        self.one_at_a_time = asyncio.Lock()
+        self.result: bytes | None = None
 
 
 class Replay:
@@ -21,7 +30,7 @@ class Replay:
         """The places in the journal of the outcomes that the code is expected to ask for, in their first order."""
         self.doubts: list[Effect] = []
         """Calls that may have acted, and whose success the code has not seen."""
-        self.deduplicated: dict[tuple[str, frozenset[tuple[str, bytes]]], Effect] = {}
+        self.equals: defaultdict[tuple[str, str], EqualCalls] = defaultdict(EqualCalls)
         self.met: set[Effect] = set()
         """The recorded waits that the code has come to."""
         if history.effects:

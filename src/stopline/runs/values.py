@@ -4,14 +4,14 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Set
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NewType, TypeVar, cast
 
 import msgspec
 
 from stopline.errors import StoplineError
 
 if TYPE_CHECKING:
-    from pydantic import TypeAdapter, ValidationError
+    from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 T = TypeVar("T")
 
@@ -19,6 +19,8 @@ encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+JSON_CONFIG: "ConfigDict" = {"ser_json_inf_nan": "strings", "ser_json_bytes": "base64", "val_json_bytes": "base64"}
 
 _SCALARS = (str, int, bool, type(None))
 _UNWRITABLE = (TypeError, ValueError, RecursionError, OverflowError, msgspec.MsgspecError)
@@ -57,6 +59,8 @@ class Codec(Generic[T]):
 
     def dump(self, value: T, what: str) -> bytes:
         """The value's JSON form, which may not lead back to it. That is enough for a value that only a model reads."""
+        if isinstance(value, bytes):  # such as a program's output, which in base64 would tell a model nothing
+            return encode(value.decode(errors="backslashreplace"))
         try:
             return self._adapter.serializer.to_json(value, by_alias=True, warnings=False, fallback=_for_reading)
         except _UNWRITABLE:
@@ -150,14 +154,11 @@ def _refusal(what: str, path: str, value: object, reason: str) -> StoplineError:
 
 
 def _adapt(annotation: Any, what: str) -> "TypeAdapter[Any]":
-    from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+    from pydantic import PydanticUserError, TypeAdapter
 
-    config = ConfigDict(ser_json_inf_nan="strings")
-    has_own_config = hasattr(annotation, "model_fields") or hasattr(annotation, "__required_keys__")
     try:
-        adapter = TypeAdapter[Any](
-            annotation, config=None if has_own_config or dataclasses.is_dataclass(annotation) else config
-        )
+        # Wrapped, because Pydantic takes no config for a bare dataclass or TypedDict.
+        adapter = TypeAdapter[Any](cast("Any", NewType)("Value", annotation), config=JSON_CONFIG)
         adapter.rebuild(raise_errors=True)
     except (PydanticUserError, NameError, TypeError) as error:
         reason = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]

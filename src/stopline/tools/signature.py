@@ -4,11 +4,12 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
-from typing import Annotated, Any, NotRequired, cast, get_origin, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, NotRequired, Union, cast, get_args, get_origin, get_type_hints
 
 from stopline.errors import StoplineError
 from stopline.errors.location import where_defined
-from stopline.runs.values import Codec, canonical, decode
+from stopline.runs.values import JSON_CONFIG, Codec, canonical, decode
 from stopline.tools.context import ToolContext
 
 _ANYTHING = inspect.Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
@@ -102,7 +103,7 @@ class Signature:
             else:
                 fields[name] = hint if parameter.default is Parameter.empty else NotRequired[hint]
         arguments = cast("Any", TypedDict)(self._name, fields)
-        arguments.__pydantic_config__ = {"extra": "forbid", "ser_json_inf_nan": "strings"}
+        arguments.__pydantic_config__ = {**JSON_CONFIG, "extra": "forbid"}
         return arguments
 
 
@@ -126,4 +127,6 @@ def _source(function: Any) -> Any:
 
 
 def _is_context(hint: object) -> bool:
+    if get_origin(hint) in (Union, UnionType):  # optional, so that the function can also be called outside a run
+        return any(map(_is_context, get_args(hint)))
     return hint is ToolContext or get_origin(hint) is ToolContext
