@@ -410,3 +410,12 @@ async def test_errors_can_be_pickled():
         caught.value.to_dict(),
         caught.value.run_id,
     )
+
+
+async def test_an_answer_of_the_wrong_shape_is_not_all_defaults():
+    class Review(BaseModel):
+        blocked: bool = False
+
+    model = ScriptedModel({"type": "object"}, {"result": {"blocked": True}})
+    assert (await stopline.Agent("a", model=model, output=Review).run("Go")).output.blocked
+    assert "none of the fields blocked" in model.prompts[1].messages[-1].content

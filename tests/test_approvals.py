@@ -1,7 +1,11 @@
 """Who may say that a call runs."""
 
+import asyncio
+from contextlib import nullcontext
+
 import msgspec
 import pytest
+from pydantic import BaseModel
 from support import fails, names, told
 
 import stopline
@@ -201,3 +205,137 @@ async def test_an_unsafe_once_retry_needs_a_fresh_approval():
         run = await agent.resume("r", run.pending[0].resolve(retry=True))
         assert (run.pending[0].kind, len(tries)) == ("approval", count)
     assert (await agent.resume("r", run.pending[0].approve())).output == "Done"
+
+
+async def test_allow_for_this_run_never_covers_a_denied_call(shop):
+    agent = shop.agent([call("a", cents=666), call("a")])
+    bad, good = (await agent.run("Go", run_id="r")).pending
+    with fails("approval_denied"):
+        await agent.resume("r", bad.deny(), good.approve(for_run=True))
+    assert ([wait.arguments for wait in (await agent.resume("r")).pending], shop.made) == ([{"cents": 666}], [])
+
+
+async def test_allow_for_this_run_does_not_reach_another_agent(shop):
+    @stopline.workflow
+    async def main():
+        await shop.agent(call("a")).run("One")
+        await shop.agent(call("a")).run("Two")
+
+    run = await main.run()
+    run = await main.resume(run.id, run.pending[0].approve(for_run=True))
+    assert (len(run.pending), len(shop.made)) == (1, 1)
+
+
+async def test_a_denial_that_the_code_handled_stands(shop):
+    agent = shop.agent(call("a"))
+
+    @stopline.workflow
+    async def main():
+        return len(await asyncio.gather(*(agent.run(f"Ticket {n}") for n in range(4)), return_exceptions=True))
+
+    run = await main.run()
+    for _ in range(4):
+        run = await main.resume(run.id, run.pending[0].deny())
+    assert (run.output, shop.made) == (4, [])
+
+
+async def test_a_denied_step_that_was_compensated_is_not_asked_again(shop):
+    ship, unbook = shop.tool("ship", approval=True), shop.tool("unbook")
+
+    @stopline.workflow
+    async def main(compensate: bool):
+        try:
+            await ship()
+        except stopline.StoplineError as error:
+            if compensate:
+                await unbook()
+            raise RuntimeError("not shipped") from error
+
+    for compensate in (False, True):
+        run = await main.run(compensate)
+        with fails("workflow_failed"):
+            await main.resume(run.id, run.pending[0].deny())
+        with fails("workflow_failed") if compensate else nullcontext():
+            assert (await main.resume(run.id)).pending[0].id == "w2"
+
+
+async def test_staggered_branches_keep_their_approvals(shop):
+    pay = shop.tool("a", approval=True)
+
+    async def branch(n):
+        await asyncio.sleep(0.05 * n)
+        await pay(n)
+        await pay(n + 10)
+
+    @stopline.workflow
+    async def main():
+        await asyncio.gather(branch(0), branch(1))
+
+    run = await main.run()
+    while run.pending:
+        run = await main.resume(run.id, *(wait.approve() for wait in run.pending))
+    assert sorted(cents for _, cents in shop.made) == [0, 1, 10, 11]
+
+
+async def test_an_unsafe_once_step_that_declined_has_spent_its_approval():
+    @stopline.tool(idempotency="unsafe_once", approval=True)
+    def wire() -> None:
+        raise stopline.ToolError("The bank is closed.")
+
+    @stopline.workflow
+    async def main():
+        await wire()
+
+    run = await main.run()
+    with fails("tool_refused"):
+        await main.resume(run.id, run.pending[0].approve())
+    assert (await main.resume(run.id)).pending[0].kind == "approval"
+
+
+async def test_a_childs_deadline_leaves_out_its_wait_while_siblings_run(shop):
+    agent, slow = shop.agent(call("a"), timeout=0.4), stopline.tool(asyncio.sleep, risk="read_only")
+
+    @stopline.workflow
+    async def main():
+        return (await asyncio.gather(agent.run("Go"), slow(0.7)))[0].output
+
+    run = await main.run()
+    assert (await main.resume(run.id, run.pending[0].approve())).output == "Done"
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("ls # -----BEGIN PRIVATE KEY-----\nrm everything", "rm everything"),
+        ('login --password="$(rm everything)"', "rm everything"),
+        ("login --password=hunter2 now", "login --password=[REDACTED:password] now"),
+    ],
+)
+async def test_a_model_cannot_hide_what_it_asks_for_behind_redaction(shop, command, shown):
+    shell = stopline.tool(lambda command: None, name="shell")
+    run = await shop.agent(call(shell, command=command), tools=[shell]).run("Go")
+    assert shown in run.pending[0].to_dict()["arguments"]["command"]
+
+
+async def test_what_is_approved_is_what_runs(shop):
+    class Options(BaseModel):
+        dry_run: bool = False
+
+    def pay(amount: float, options: Options | None = None) -> None:
+        shop.made.append(amount)
+
+    gated = stopline.tool(pay, approval=lambda arguments: arguments["amount"] > 100)
+    calls = [call(pay, amount="NaN"), call(pay, amount=1, options={"dryRun": True})]
+    await shop.agent(calls, tools=[gated], approval="allow").run("Go")
+    assert shop.made == [] and "finite" in told(shop.model)[0] and "options.dryRun" in told(shop.model)[1]
+
+
+async def test_a_resume_without_the_runs_deps_spends_no_approval(shop):
+    def send(ctx: stopline.ToolContext) -> str:
+        return ctx.deps
+
+    agent = shop.agent(call(send), tools=[send])
+    run = await agent.run("Go", deps="client")
+    with fails("missing_deps"):
+        await agent.resume(run.id, run.pending[0].approve())
+    assert (await agent.resume(run.id, run.pending[0].approve(), deps="client")).output == "Done"

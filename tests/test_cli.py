@@ -32,7 +32,7 @@ def test_the_result_alone_goes_to_stdout(shop):
     waiting = shop.cli("run", "app.py:agent", "one", "--id", "ticket 7", code=3)
     assert waiting.stdout == "" and "stopline approve 'ticket 7' w1" in waiting.stderr
     done = shop.cli("approve", "ticket")
-    assert (done.stdout, done.stderr) == ("did a\n", "noise\nmore noise\n")
+    assert (done.stdout, done.stderr) == ("did a\n", "'ticket' is run ticket 7\nnoise\nmore noise\n")
 
 
 def test_the_json_document(shop):
@@ -94,13 +94,13 @@ def test_an_error_shows_its_line(project):
 
         agent = stopline.Agent("a", model=ScriptedModel(call(divide, n=0), "Done"), tools=[divide], approval="allow")
     """)
-    assert project.cli("run", "app.py", "Go", "--id", "r", code=1).stderr == (
+    assert project.cli("run", "app.py", "Go", "--id", "r", code=1).stderr.partition("   = evidence")[0] == (
         "error[operation_failed]: divide raised ZeroDivisionError: division by zero\n"
         "  --> app.py:26:21\n"
         "   |\n"
         '26 |     return "é" and 1 / n\n'
         "   |                    ^^^^^\n"
-        "   = note: whoever wrote the agent, tool or workflow can mend this\n"
+        "   = owner: author: whoever wrote the agent, tool or workflow\n"
         "   = help: It may have acted. Find out, mend the cause, then: stopline resolve r --result JSON | --retry | --fail\n"
     )
     project.edit("1 / n", "1 + n")
@@ -226,3 +226,13 @@ def test_importing_loads_nothing_heavy(project):
     )
     assert not {"aiohttp", "rich", "pydantic", "genai_prices", "argparse", "openai"} & set(modules)
     assert list(project.folder.iterdir()) == []
+
+
+def test_keys_typed_ahead_approve_nothing(shop):
+    with pexpect.spawn(STOPLINE, ["run", "app.py", "one"], encoding="utf-8", timeout=30) as terminal:
+        terminal.delaybeforesend = None
+        terminal.sendline("y")
+        terminal.expect_exact("Approve?")
+        terminal.sendline("l")
+        terminal.read()
+    assert (terminal.exitstatus, shop.ledger) == (3, [])

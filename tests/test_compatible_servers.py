@@ -171,3 +171,33 @@ async def test_a_damaged_reply_gives_an_answer_or_a_providers_error(provider, ag
             assert (await turn(agent, model=model)).output
         except stopline.StoplineError as error:
             assert error.category == "backend", error.failure.traceback
+
+
+ONE_CALL = {
+    "index only at first": [piece("", "echo", id="a", index=0), piece(ONE, "echo", id="a")],
+    "index rises": [piece("", "echo", id="a", index=0), piece(ONE[:5], id="a", index=1), piece(ONE[5:], id="a", index=2)],
+    "new id and name each time": [piece("", "echo", id="a", index=0), piece(ONE[:5], "echo", id="b", index=0), piece(ONE[5:], "echo", id="c", index=0)],
+    "placeholder, then the name again": [piece("{}", "echo", index=0), piece(ONE, "echo", index=0)],
+    "whole again, with no id": [piece(ONE[:5], "echo", index=0), piece(ONE[5:], index=0), piece(ONE, "echo", index=0)],
+    "parameters": [chunk(tool_calls=[{"function": {"name": "echo", "parameters": {"text": "one"}}}]), "ping"],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("quirk", ONE_CALL)
+async def test_one_streamed_call_stays_one(provider, agent, made, quirk):
+    provider.script(Raw(sse(*ONE_CALL[quirk], chunk("tool_calls")), cut=True), "Done")
+    run = await turn(agent, streamed=True)
+    assert (made, len(run.history[1]["content"])) == (["one"], 1)
+
+
+async def test_a_call_whose_arguments_never_came_does_not_run(provider, agent, model):
+    def headless(request):
+        events = WRITERS[request.path](Say(calls=[("echo", ONE)]), 1)[1]
+        ending = {"/v1/messages": events[-1], "/v1/responses": {"type": "response.completed", "response": {}}}
+        if request.path == "/v1/responses":
+            events[1]["item"]["status"] = "in_progress"
+        return Raw(sse(*events[:2], ending.get(request.path, "[DONE]")))
+
+    provider.script(headless)
+    with fails("provider_unreachable", "broke off"):
+        await turn(agent, streamed=True, model=model)

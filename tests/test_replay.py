@@ -269,7 +269,7 @@ def test_a_failure_that_was_acted_on_is_raised_again(project):
                 await stopline.step(unbook)
                 raise
     """
-    assert start(project, source, 1)["error"] == project.json("resume", "r", code=1)["error"]
+    assert start(project, source, 1)["error"]["traceback"] == project.json("resume", "r", code=1)["error"]["traceback"]
     assert project.ledger == ["book", "unbook"]
 
 

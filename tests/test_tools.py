@@ -2,7 +2,10 @@
 
 import asyncio
 import enum
+import functools
+import sys
 import threading
+import typing
 from dataclasses import dataclass
 from datetime import date
 from typing import Annotated
@@ -249,3 +252,113 @@ async def test_a_tools_background_task_outlives_it_and_holds_nothing_up():
     async with asyncio.timeout(5):
         assert (await agent_for(call(connect), call(gate), tools=[connect, gate])[0].run("Go")).status == "waiting"
     assert tasks[0].cancel()
+
+
+async def test_what_a_partial_has_bound_is_not_the_models():
+    @stopline.tool(risk="read_only")
+    def pay(
+        cents: int, account: str, api_key: str = "live-123", size: Size = Size.SMALL
+    ) -> str:
+        return f"{cents} from {account}"
+
+    bound = functools.partial(pay, account="mine")
+    agent, model = agent_for(
+        [call("pay", cents=1), call("pay", cents=1, account="theirs")], tools=[bound], approval="ask"
+    )
+    await agent.run("Go")
+    assert told(model)[0] == "1 from mine" and "account: Extra" in told(model)[1]
+    properties = model.prompts[0].tools[0].parameters["properties"]
+    assert (list(properties), "default" in properties["api_key"], properties["size"]["default"]) == (
+        ["cents", "api_key", "size"],
+        False,
+        "small",
+    )
+
+
+async def test_other_shapes_of_tool():
+    class Line(typing.TypedDict, total=False):
+        count: int
+
+    class Logged:
+        def __init__(self, function):
+            functools.update_wrapper(self, function)
+
+        def __call__(self, *args, **kwargs):
+            return self.__wrapped__(*args, **kwargs)
+
+    @Logged
+    def total(lines: list[Line] | None) -> int:
+        """Add up.
+
+        Args:
+            lines: The order.
+
+        Warning:
+            Never for paid orders.
+        """
+        return sum(line.get("count", 1) for line in lines)
+
+    agent, model = agent_for([call("total", lines=[{"count": "2"}, {}]), call("total", lines="lots")], tools=[total])
+    await agent.run("Go")
+    assert told(model)[0] == "3" and "not valid" in told(model)[1]
+    assert (
+        "Never for paid orders" in agent.tools["total"].description
+        and "The order" not in agent.tools["total"].description
+    )
+    with fails("invalid_operation_handler", "outermost"):
+        agent_for(tools=[Logged(stopline.tool(total, approval=True))])
+
+
+async def test_a_nested_refusal_is_a_refusal_unless_a_step_has_acted():
+    @stopline.tool(risk="read_only")
+    def find() -> None:
+        raise stopline.ToolError("No such order.")
+
+    mail = stopline.tool(lambda: None, name="mail")
+
+    def refund(mail_first: bool) -> None:
+        if mail_first:
+            mail()
+        find()
+
+    agent, model = agent_for(call(refund, mail_first=False), call(refund, mail_first=True), tools=[refund])
+    with fails("operation_failed", "No such order"):
+        await agent.run("Go")
+    assert told(model) == ["Error: No such order."]
+
+
+async def test_an_outage_with_retries_in_a_batch_passes():
+    outage = [True]
+
+    @stopline.tool(idempotency="idempotent", retries=1)
+    async def save(n: int) -> None:
+        await asyncio.sleep(0.02 * n)
+        assert not outage
+
+    @stopline.workflow
+    async def main():
+        await asyncio.gather(save(0), save(1), return_exceptions=False)
+
+    agent, _ = agent_for([call(save, n=0), call(save, n=1)], tools=[save])
+    for name, start in (("a", agent.run("Go", run_id="a")), ("w", main.run(run_id="w"))):
+        with fails("operation_failed") as caught:
+            await start
+        assert caught.value.run_id == name
+    outage.clear()
+    assert [(await agent.resume("a")).status, (await main.resume("w")).status] == ["completed"] * 2
+
+
+def test_an_exception_that_is_no_exception_does_not_hang():
+    agent, _ = agent_for(call("t"), tools=[stopline.tool(lambda: pytest.fail("stop"), name="t")])
+    with fails("operation_failed", "Failed: stop"):
+        agent.run_sync("Go")
+
+    async def leave():
+        sys.exit(3)
+
+    @stopline.workflow
+    async def main():
+        await asyncio.gather(leave())
+
+    with fails("workflow_failed", "sys.exit(3)"):
+        main.run_sync()

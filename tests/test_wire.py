@@ -399,3 +399,14 @@ async def test_more_runs_at_once_than_a_default_pool_holds(provider):
     agent = stopline.Agent("a", model="openai-chat:m")
     runs = await asyncio.gather(*(agent.run("Go") for _ in range(150)))
     assert len({run.id for run in runs}) == 150 and {run.output for run in runs} == {"Hi"}
+
+
+@pytest.mark.parametrize("proxy", ["socks5://127.0.0.1:{port}", "http://me:pass/word#1@127.0.0.1:{port}"])
+async def test_a_proxy_that_cannot_be_used(provider, monkeypatch, proxy):
+    provider.script("Direct")
+    monkeypatch.setenv("ALL_PROXY", proxy.format(port=provider.server_port))
+    with fails("provider_unreachable", "ALL_PROXY") as caught:
+        await stopline.Agent("a", model="openai:m").run("Go")
+    assert "word" not in caught.value.message and provider.requests == []
+    monkeypatch.setenv("NO_PROXY", "127.0.0.0/8")
+    assert (await stopline.Agent("a", model="openai:m").run("Go")).output == "Direct"

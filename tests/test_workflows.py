@@ -3,13 +3,14 @@
 import asyncio
 import random
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
 from support import fails, names
 
 import stopline
-from stopline.testing import FakeClock, ScriptedModel
+from stopline.testing import FakeClock, ScriptedModel, call
 
 
 @dataclass
@@ -264,3 +265,99 @@ async def test_a_random_program_takes_the_same_path_on_every_replay(seed):
             answers.append(wait.answer("ok") if wait.kind == "question" else wait.resolve(result=0))
     assert run.status == "completed"
     assert len(set(ledger)) == len(ledger) > 0
+
+
+class Mail:
+    @staticmethod
+    def send(text):
+        return "mail"
+
+
+class Sms:
+    @staticmethod
+    def send(text):
+        return "sms"
+
+
+def send(text):
+    return "plain"
+
+
+async def test_functions_that_share_a_name_are_not_taken_for_each_other():
+    def sending(*functions):
+        async def body():
+            results = [await stopline.step(function, "hi") for function in functions]
+            await stopline.ask("More?")
+            return results
+
+        return flow(body)
+
+    await sending(Mail.send).run(run_id="r")
+    assert (await sending(Sms.send, Mail.send).resume("r")).pending[0].kind == "divergence"
+    with fails("missing_step_key", "different functions"):
+        await sending(send, stopline.tool(Sms.send, name="send")).run()
+
+
+async def test_dedupe_holds_across_a_resume():
+    made = []
+    welcome = stopline.tool(lambda: made.append(1), name="welcome", idempotency="dedupe")
+    agent = stopline.Agent("a", model=ScriptedModel(call(welcome), "Done"), tools=[welcome], approval="allow")
+
+    async def body():
+        await agent.run("One")
+        await stopline.ask("More?")
+        await agent.run("Two")
+
+    run = await flow(body).run()
+    assert ((await flow(body).resume(run.id, run.pending[0].answer("yes"))).status, made) == ("completed", [1])
+
+
+async def test_a_side_effect_that_runs_again_outdates_later_readings():
+    tries = []
+
+    @stopline.tool(idempotency="idempotent")
+    def build():
+        tries.append(1)
+        assert len(tries) > 1
+
+    healthy = stopline.tool(lambda: len(tries) > 1, name="healthy", risk="read_only")
+
+    async def body():
+        with suppress(stopline.StepFailed):
+            await build()
+        assert await healthy()
+
+    with fails("workflow_failed"):
+        await flow(body).run(run_id="r")
+    assert (await flow(body).resume("r")).status == "completed"
+
+
+async def test_a_deadline_over_several_steps_takes_the_same_path():
+    lookup, sms = (
+        stopline.tool(asyncio.sleep, name=name, risk=risk)
+        for name, risk in (("lookup", "read_only"), ("sms", "mutating"))
+    )
+    mail = stopline.tool(lambda: "mail", name="mail")
+
+    async def body():
+        try:
+            async with asyncio.timeout(1.6):
+                await lookup(1.3)
+                way = await sms(0.5, "sms")
+        except TimeoutError:
+            way = await mail()
+        await stopline.ask("Done?")
+        return way
+
+    run = await flow(body).run()
+    assert (await flow(body).resume(run.id, run.pending[0].answer("yes"))).output == "mail"
+
+
+async def test_completing_without_a_recorded_side_effect_is_a_warning(caplog):
+    async def before():
+        await stopline.step(send, "hi")
+        await stopline.ask("More?")
+
+    await flow(before).run(run_id="r")
+    await flow(lambda: asyncio.sleep(0)).resume("r")
+    assert "warning[replay_diverged]" in caplog.text and "send (c1)" in caplog.text

@@ -13,6 +13,7 @@ from stopline.agents.output import Output
 from stopline.agents.transcript import opening, transcript, write_history
 from stopline.agents.turn import Turn
 from stopline.errors import StoplineError
+from stopline.errors.render import warn
 from stopline.models import Model, Prompt, Settings, ToolSpec, providers
 from stopline.runs import checks
 from stopline.runs.clock import Duration
@@ -109,6 +110,7 @@ class Agent(Target[T]):
             self._width = checks.whole(max_parallel_tools, "max_parallel_tools")
             self._max_repairs = checks.whole(max_repairs, "max_repairs", least=0)
             self._retry, self._deps = checks.instance(retry or Retry(), Retry, "retry"), deps
+            self.needs_deps = deps is None and any(tool.signature.context_name for tool in self.tools.values())
             self._output: Output[T] = Output(output)
             self._context = None if context is None else Codec[Any](context, "The context type")
             self._specs = [ToolSpec(tool.name, tool.description, tool.parameters) for tool in self.tools.values()]
@@ -141,7 +143,9 @@ class Agent(Target[T]):
         fields = cast("dict[str, Any]", data) if isinstance(data, dict) else {"input": data}
         if unknown := sorted(fields.keys() - {"input", "context", "history"}):
             raise StoplineError("invalid_input", f'An agent takes "input", "context" and "history", not {unknown[0]!r}')
-        return self._input(fields.get("input") if text is None else text, fields)
+        if text is not None and fields.get("input") is not None:
+            raise StoplineError("invalid_usage", "The input is given twice: as INPUT, and in --input")
+        return self.write_input(fields.get("input") if text is None else text, fields)
 
     def settings(self, options: Options) -> dict[str, Any]:
         settings = super().settings(options) | spec.check_limits(options)
@@ -166,15 +170,38 @@ class Agent(Target[T]):
     def transcript(self, history: History, run: Effect) -> list[dict[str, Any]]:
         return transcript(history, run)
 
-    async def execute(self, scope: Scope, given: Input, options: Options) -> bytes:
+    def describe(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "instructions": self.instructions,
+            "tools": list(self.tools.values()),
+            "output": self._output.schema or "text",
+            "context": self._context and type_name(self._context.annotation),
+            "expose": self.expose,
+            "approval": self.approval,
+            "settings": self._settings,
+            "limits": self._limits | {"max_parallel_tools": self._width, "max_repairs": self._max_repairs},
+            "retry": self._retry,
+            "metadata": self.metadata,
+        }
+
+    def prepare(self, given: Input) -> tuple[Prompt, object]:
+        """A turn's first prompt and its validated context."""
         if not decode(given["input"]).strip():
             raise StoplineError("missing_input", f"{self.name} was given no input")
-        context, limits = self._read_context(given), self._limits | scope.record.options
+        context = self._read_context(given)
+        return Prompt(
+            self._instructions(given), opening(given), self._specs, self._output.schema, self._settings
+        ), context
+
+    async def execute(self, scope: Scope, given: Input, options: Options) -> bytes:
+        prompt, context = self.prepare(given)
+        limits = self._limits | scope.record.options
         deps = next((deps for deps in (options.get("deps"), self._deps, scope.drive.deps) if deps is not None), None)
         turn = Turn(
             scope=scope,
             model=self._model(scope, options),
-            prompt=Prompt(self._instructions(given), opening(given), self._specs, self._output.schema, self._settings),
+            prompt=prompt,
             batch=Batch(scope, self.tools, self.approval, self._width, context, deps),
             output=self._output,
             retry=self._retry,
@@ -193,9 +220,9 @@ class Agent(Target[T]):
         )
 
     async def _start(self, text: object, options: Options, listener: Listener | None) -> Run[T]:
-        return await self.launch(self._input(text, options), options, listener)
+        return await self.launch(self.write_input(text, options), options, listener)
 
-    def _input(self, text: object, options: Options) -> Input:
+    def write_input(self, text: object, options: Options) -> Input:
         if text is not None and not isinstance(text, str):
             raise StoplineError(
                 "invalid_input", f"An agent's input is text, not {type(text).__name__}", fix="Pass data as context=."
@@ -236,9 +263,9 @@ class Agent(Target[T]):
             raise StoplineError("missing_default_model", f"{self.name} has no model")
         model = chosen if isinstance(chosen, Model) else providers.connect(chosen)
         if self._settings and scope.effect.tries == 1:
-            for name in model.unsupported(self._settings):
-                message = f"{model.name} has no setting {name}, so it is left out"
-                scope.drive.journal.note(scope.effect, "warning.raised", code="setting_unsupported", message=message)
+            for warning in model.cautions(self._settings):
+                warn(warning.at(self.site.locate()))
+                scope.drive.journal.note(scope.effect, "warning.raised", code=warning.code, message=warning.message)
         return model
 
     def _default_model(self, scope: Scope) -> str | Model | None:

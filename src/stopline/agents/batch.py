@@ -156,7 +156,7 @@ class Batch:
 
 def _validate(tool: AnyTool, call: Call) -> dict[str, Any]:
     try:
-        return tool.signature.arguments.load(join_object(call.input))
+        return tool.signature.load(join_object(call.input))
     except Mismatch:
         raise
     except Exception as error:

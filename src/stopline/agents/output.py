@@ -9,7 +9,7 @@ from stopline.runs.values import Codec, Mismatch, decode, encode, split_object
 T = TypeVar("T")
 
 _WRAPPER = "result"
-_FENCED = re.compile(r"```[A-Za-z]*[ \t]*\r?\n(.*?)\r?\n[ \t]*```", re.S)
+_FENCED = re.compile(r"```[A-Za-z]*[ \t]*\r?\n(.*)\r?\n[ \t]*```", re.S)
 
 
 class Output(Generic[T]):
@@ -17,12 +17,16 @@ class Output(Generic[T]):
         self.schema: dict[str, Any] | None = None
         self._codec: Codec[T] | None = None
         self._is_wrapped = False
+        self._fields: set[str] = set()
+        self._choices: list[object] = []
         if annotation is not str:
             self._codec = Codec(annotation, "The output type")
             schema = self._codec.schema()
             if "$ref" in schema:  # a recursive type, whose top has to be spelled out
                 schema = {**schema["$defs"][schema["$ref"].rpartition("/")[2]], "$defs": schema["$defs"]}
             self._is_wrapped = "properties" not in schema  # providers take only an object at the top
+            self._choices = schema.get("enum", [])
+            self._fields = set() if schema.get("additionalProperties") else set(schema.get("properties", ()))
             self.schema = _wrap(schema) if self._is_wrapped else schema
 
     def read(self, text: str) -> bytes:
@@ -51,16 +55,21 @@ class Output(Generic[T]):
         text = text.strip()
         if text.startswith("<think>"):  # some servers leave a model's thinking in its answer
             text = text.partition("</think>")[2].strip()
-        if not text.startswith(("{", "[", '"')) and text.count("```") == 2 and (fenced := _FENCED.search(text)):
+        if not text.startswith(("{", "[", '"')) and (fenced := _FENCED.search(text)):
             text = fenced[1]
         json = text.encode()
-        if not self._is_wrapped:
-            return [json]
         try:
             members = split_object(json)
         except ValueError:
             members = {}
-        return [members[_WRAPPER], json] if list(members) == [_WRAPPER] else [json]
+        inner = [members[_WRAPPER]] if list(members) == [_WRAPPER] else []
+        if self._is_wrapped:
+            return [*inner, json, *([encode(text)] if text in self._choices else [])]
+        if members and self._fields and not self._fields & members.keys():  # every default would pass for an answer
+            if inner and inner[0].startswith(b"{"):
+                return self._readings(inner[0].decode())
+            raise Mismatch(f"The object has none of the fields {', '.join(sorted(self._fields))}")
+        return [json]
 
 
 def _wrap(schema: dict[str, Any]) -> dict[str, Any]:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 from stopline.errors import StoplineError
+from stopline.errors.redaction import is_secret_name, protect_key
 from stopline.errors.render import place
 from stopline.models import Model, Settings, providers
 from stopline.runs import checks
 from stopline.runs.clock import seconds
-from stopline.runs.values import canonical
+from stopline.runs.values import Codec, Mismatch, canonical
 from stopline.tools.invoke import AnyTool
 from stopline.tools.tool import Tool
 
@@ -29,6 +30,9 @@ def check_tools(given: Iterable[Callable[..., Any]]) -> dict[str, AnyTool]:
             )
         if tool.signature.takes_any_number:
             message = f"{tool.name} takes *args or **kwargs, which cannot be described to a model"
+            raise StoplineError("invalid_operation_handler", message, location=tool.location)
+        if next(iter(tool.signature.parameters), None) == "self":
+            message = f"{tool.name} is a method, so it has to come from an object, as in tools=[shop.{tool.name}]"
             raise StoplineError("invalid_operation_handler", message, location=tool.location)
         if tool.idempotency_at("mutating") == "unsafe_once" and tool.approval is None:
             message = f"{tool.name} is unsafe_once, but does not ask for approval"
@@ -53,7 +57,12 @@ def check_settings(settings: Settings, tools: Mapping[str, AnyTool]) -> Settings
         raise StoplineError("invalid_spec", f"settings must be a dict, not {settings!r}")
     checks.known(settings, Settings.__optional_keys__, "settings")
     settings = cast("Settings", {name: value for name, value in settings.items() if value is not None})
-    canonical(settings, "settings")
+    if settings:
+        try:
+            Codec[Any](Settings, "settings").check(settings)
+        except Mismatch as error:
+            raise StoplineError("invalid_spec", f"settings.{error}") from None
+        canonical(settings, "settings")
     if "timeout" in settings:
         seconds(settings["timeout"], "settings.timeout")
     if "max_tokens" in settings:
@@ -63,6 +72,8 @@ def check_settings(settings: Settings, tools: Mapping[str, AnyTool]) -> Settings
     for name, value in settings.get("extra_headers", {}).items():
         if not f"{checks.text(name, 'A header name')}{checks.text(value, f'The header {name}')}".isprintable():
             raise StoplineError("invalid_spec", f"The header {name!r} holds a line break or a control character")
+        if is_secret_name(name):
+            protect_key(value.split()[-1])
     return settings
 
 

@@ -35,6 +35,7 @@ class Turn:
     max_turns: int
     max_tool_calls: int | None
     max_repairs: int
+    _has_asked: bool = False
     _call_ids: set[str] = field(default_factory=set[str])
     _fruitless: list[Effect] = field(default_factory=list[Effect])
     """What came after the last call of a real tool. If the turn fails, a resume asks for it again."""
@@ -99,8 +100,10 @@ class Turn:
         recorded = scope.identify(call).recorded
         if recorded is None or not recorded.is_settled:
             self._check_request()
-            if prompt.is_repair:
-                call.input = {"repair": encode(prompt.messages[-1].content)}
+            # Only for people to read. The rest of the prompt is in the journal already.
+            given = {"repair": encode(prompt.messages[-1].content)} if prompt.is_repair else {}
+            call.input = given if self._has_asked else given | {"instructions": encode(prompt.instructions)}
+            self._has_asked = True
             if journal.listeners:
                 sizes = {"messages": len(prompt.messages), "tools": len(prompt.tools)}
                 journal.emit(
@@ -126,7 +129,7 @@ class Turn:
                 journal.emit("model.delta", run, inner.effect, {"kind": kind, "text": text})
 
         try:
-            reply, charge = await self.model.reply(self.prompt, on_delta if journal.listeners else None)
+            reply, charge = await self.model.reply(self.prompt, on_delta if journal.is_streamed else None)
             json = self._accept(reply, charge)
         except (Fault, StoplineError):
             raise
@@ -135,7 +138,9 @@ class Turn:
                 "invalid_capability_result", f"{self.model.name} raised {summarize(error)}", cause=error
             ) from error
         if journal.listeners:
-            if reply.text.startswith(streamed := "".join(shown)):  # a reply that came whole is one delta
+            if journal.is_streamed and reply.text.startswith(
+                streamed := "".join(shown)
+            ):  # a reply that came whole is one delta
                 on_delta("content", reply.text[len(streamed) :])
             journal.emit(
                 "model.message", run, inner.effect, {"text": reply.text, "tools": [call.name for call in reply.calls]}

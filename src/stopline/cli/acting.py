@@ -16,7 +16,8 @@ from stopline.runs import control
 from stopline.runs.answers import answerable, not_pending
 from stopline.runs.entries import WaitKind
 from stopline.runs.guards import Budget
-from stopline.runs.history import root_id
+from stopline.runs.history import is_over, root_id
+from stopline.runs.launch import check_id
 from stopline.runs.run import Run
 from stopline.runs.stores import Store, open_store
 from stopline.runs.target import Target
@@ -28,6 +29,8 @@ def run(args: Namespace, report: Report) -> int:
     """Start an agent or a workflow."""
     data = None if args.input is None else _json(args.input, "--input")
     text = _read_stdin() if args.text == "-" else args.text
+    if text is not None and text.encode(errors="replace").decode() != text:
+        raise StoplineError("invalid_input", "The input is not UTF-8 text", fix="Set the terminal's encoding to UTF-8.")
     target = load_target(args.target)
     given, options = target.parse_input(text, data), _options(args, target)
     return Driver(target, open_store(), options, report).start(given, args.id)
@@ -36,7 +39,7 @@ def run(args: Namespace, report: Report) -> int:
 def resume(args: Namespace, report: Report) -> int:
     """Go on with a run that failed, waits or was interrupted."""
     store, found = _root(args, report)
-    if found.status == "completed" or found.effect.stopped == "operator_stop":
+    if is_over(found.effect):
         return report.outcome(found)  # which needs none of its code
     return _go_on(args, report, store, found, [])
 
@@ -133,7 +136,14 @@ def _options(args: Namespace, target: Target[Any]) -> dict[str, Any]:
         raise StoplineError(
             "invalid_usage", f"--{name.replace('_', '-')} is for agents, and {target.name} is a {target.kind}"
         )
-    return options | ({"budget": _budget(args.budget)} if args.budget else {})
+    try:
+        options |= {"budget": _budget(args.budget)} if args.budget else {}
+        target.settings(options)
+        if getattr(args, "id", None) is not None:
+            check_id(args.id)
+    except StoplineError as error:  # these were typed, so they are no fault of the author's
+        raise StoplineError("invalid_usage", error.message, fix=error.failure.fix) from None
+    return options
 
 
 def _budget(settings: list[str]) -> Budget:
@@ -159,6 +169,6 @@ def _json(text: str, option: str) -> Any:
 
 def _read_stdin() -> str:
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").strip("\n")
+        return (sys.stdin.buffer.read() if sys.stdin else b"").decode("utf-8-sig").replace("\r\n", "\n").strip("\n")
     except UnicodeDecodeError as error:
         raise StoplineError("invalid_input", f"The input is not UTF-8 text: {error}", fix="Save it as UTF-8.") from None

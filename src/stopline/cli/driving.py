@@ -47,7 +47,7 @@ class Driver:
     def _drive(self, attempt: Attempt) -> int:
         with asyncio.Runner() as runner:  # one loop throughout, for the sake of the clients that tools keep
             run = runner.run(self._attempt(attempt))
-            while run.status == "waiting" and self._is_watched and sys.stdin.isatty():
+            while run.status == "waiting" and self._is_watched and sys.stdin and sys.stdin.isatty():
                 try:
                     answers = ask_in_place(run.pending, user_name())
                 except KeyboardInterrupt:

@@ -13,6 +13,7 @@ import msgspec
 from stopline.errors import StoplineError, near
 from stopline.errors.error import summarize
 from stopline.errors.location import where_raised
+from stopline.errors.render import printable
 from stopline.runs.control import not_found, store_with
 from stopline.runs.history import CHILD_MARK
 from stopline.runs.origin import Origin
@@ -37,6 +38,8 @@ def find_run(typed: str) -> tuple[Store, str]:
         )
     if not matches:
         raise not_found(store, typed)
+    if part != "last":
+        print(printable(f"{part!r} is run {matches[0].id}"), file=sys.stderr)
     return store, matches[0].id + mark + child
 
 
@@ -102,8 +105,14 @@ def _guarded(load: Callable[[], object], name: str) -> None:
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise StoplineError("target_not_found", f"There is no module {error.name}") from None
+        is_in_package = isinstance(error, ImportError) and name.endswith(".py")
+        fix = (
+            "Install what it needs. If the file is part of a package, name it as package.module:name."
+            if is_in_package
+            else None
+        )
         raise StoplineError(
-            "target_import_failed", f"Importing {name} raised {summarize(error)}", cause=error
+            "target_import_failed", f"Importing {name} raised {summarize(error)}", fix=fix, cause=error
         ) from error
     finally:
         IMPORTING.reset(token)

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any, NoReturn, get_args
 
 from stopline.cli import acting, viewing
@@ -57,7 +58,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
     runs = add(viewing.runs, run=False)
     runs.add_argument("--status", choices=get_args(Status), help="only runs with this status")
-    runs.add_argument("--limit", type=int, default=20, metavar="N", help="at most this many (default 20)")
+    runs.add_argument("--limit", type=count, default=20, metavar="N", help="at most this many (default 20)")
 
     add(viewing.show)
     _add_resume(add(acting.resume))
@@ -83,10 +84,23 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
     add(acting.cancel)
     # Parsed by the command's own parser, which unlike the top one takes options between its positional arguments.
-    words = [word for word in arguments if word != "--json"]
+    words = list(arguments)
+    if wants_json(words):
+        words.remove("--json")
     if words and words[0] in commands.choices:
         return commands.choices[words[0]].parse_intermixed_args(words[1:])
     return parser.parse_args(words)
+
+
+def wants_json(arguments: Sequence[str]) -> bool:
+    """Known before parsing, so that a usage error can be JSON too."""
+    return "--json" in takewhile(lambda word: word != "--", arguments)
+
+
+def count(text: str) -> int:
+    if not 0 < int(text) < 10**12:
+        raise ValueError(text)
+    return int(text)
 
 
 def _add_json(parser: argparse.ArgumentParser) -> None:

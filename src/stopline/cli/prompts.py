@@ -1,6 +1,7 @@
 """Asking the person at the terminal."""
 
 import sys
+import termios
 from collections.abc import Sequence
 
 from stopline.cli.report import describe
@@ -13,19 +14,20 @@ _CHOICES = "  [y] allow once  [a] allow for this run  [n] deny and stop  [c] den
 def ask_in_place(waits: Sequence[Wait], reviewer: str | None) -> list[Answer]:
     """The answers given now. Other waits, and whatever the person puts off, stay pending."""
     answers: list[Answer] = []
-    allowed: set[tuple[object, object]] = set()
+    allowed: set[tuple[object, ...]] = set()
     try:
         for wait in waits:
-            if wait.kind == "approval" and (wait.tool, wait.risk) in allowed:
+            if wait.kind == "approval" and (wait.run_id, wait.tool, wait.risk) in allowed:
                 answers.append(wait.approve(reviewer=reviewer))
             elif wait.kind in ("approval", "question"):
+                termios.tcflush(sys.stdin, termios.TCIFLUSH)  # keys typed ahead must not approve what nobody has seen
                 print("\n" + printable(describe(wait)), file=sys.stderr)
                 answer = _approval(wait, reviewer) if wait.kind == "approval" else _question(wait, reviewer)
                 if answer is None:
                     break
                 answers.append(answer)
                 if answer.for_run:
-                    allowed.add((wait.tool, wait.risk))
+                    allowed.add((wait.run_id, wait.tool, wait.risk))
                 if answer.verdict == "deny" and not answer.go_on:
                     break
     except EOFError:

@@ -1,12 +1,11 @@
 """How a command says where a run stands: as one JSON document, or as a result and some advice."""
 
-import io
 import json
 import os
 import shlex
 import sys
 from contextlib import suppress
-from typing import Any, TextIO
+from typing import Any
 
 from stopline.errors import StoplineError
 from stopline.errors.render import place, printable, render
@@ -24,23 +23,32 @@ class Report:
         self.as_json = as_json
         self.store_url: str | None = None
         """Where to read the run that an error names."""
-        self._out: TextIO = sys.stdout
+        self._out = 1
 
     def take_stdout(self) -> None:
         """Keep stdout for the result. What the user's code or its subprocesses print goes to stderr."""
         sys.stdout.flush()
-        self._out = io.TextIOWrapper(io.FileIO(os.dup(1), "w", closefd=False), "utf-8", "backslashreplace")
+        self._out = os.dup(1)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
 
     def result(self, text: str) -> None:
         """A terminal would obey control characters, so it is shown them. A pipe gets the text as it is."""
-        with suppress(BrokenPipeError):  # as with `| head`
-            self._out.write((printable(text) if self._out.isatty() else text) + "\n")
-            self._out.flush()
+        data = ((printable(text) if os.isatty(self._out) else text) + "\n").encode(errors="backslashreplace")
+        try:
+            while data:
+                data = data[os.write(self._out, data) :]
+        except BrokenPipeError:  # as with `| head`
+            return
+        except OSError as error:
+            self.as_json = False
+            fix = "Nothing is lost: stopline show last"
+            raise StoplineError(
+                "file_not_written", f"The result cannot be written to stdout: {error}", fix=fix
+            ) from None
 
     def data(self, document: object) -> None:
-        self.result(json.dumps(document, indent=2 if self._out.isatty() else None))
+        self.result(json.dumps(document, indent=2 if os.isatty(self._out) else None))
 
     def say(self, text: str) -> None:
         if not self.as_json:

@@ -8,7 +8,6 @@ from typing import Any
 
 from stopline.cli.lookup import find_run
 from stopline.cli.report import Report, advice, as_call, document, usage_line
-from stopline.errors import StoplineError
 from stopline.errors.redaction import Redactor
 from stopline.errors.render import clip, printable
 from stopline.runs import control
@@ -22,8 +21,6 @@ _WIDTH = 100
 
 def runs(args: Namespace, report: Report) -> int:
     """List runs, the newest first."""
-    if args.limit < 1:
-        raise StoplineError("invalid_usage", "--limit must be 1 or more")
     store = find_store()
     rows = [_row(store, summary) for summary in _summaries(store, args.status, args.limit)] if store else []
     rows = [row for row in rows if args.status in (None, row["status"])][: args.limit]

@@ -47,6 +47,12 @@ CATALOG: dict[str, Code] = {
     "run_during_import": Code(
         "compile", "author", "Importing the module would start a run, and so repeat that run's side effects.",
         'Move the call under `if __name__ == "__main__":`.'),
+    "undeclared_idempotency": Code(
+        "compile", "author", "A warning: a tool does not say whether it can be repeated, so it never is, unasked.",
+        'Declare risk="read_only" or idempotency="idempotent" if that is true, or else idempotency="reconcile".'),
+    "missing_dependency": Code(
+        "capability", "setup", "A feature needs a package that is not installed.",
+        "Install the extra that the message names."),
 
     # Input
     "invalid_usage": Code(
@@ -61,6 +67,9 @@ CATALOG: dict[str, Code] = {
     "invalid_context": Code(
         "validation", "author", "The run's context does not fit the agent's context type.",
         "Start a new run with a context in which the named fields are right."),
+    "missing_deps": Code(
+        "validation", "author", "The run was started with deps, which are never stored, and this resume has none.",
+        "Resume from Python with deps=..., or give them to the agent. A command can still answer with --no-resume."),
 
     # Model calls
     "missing_provider_credentials": Code(
@@ -177,6 +186,9 @@ CATALOG: dict[str, Code] = {
     "workflow_failed": Code(
         "execution", "author", "A workflow's own code raised an exception.",
         "Mend the line shown, then: stopline resume {run}"),
+    "unjournaled_effect": Code(
+        "execution", "author", "A warning: a workflow acted outside any step, and every resume will do so again.",
+        "Move the line into a function, and call it with await stopline.step(function, ...)."),
     "step_not_awaited": Code(
         "execution", "author", "A workflow called a tool without await, so the tool never ran.",
         "Inside a workflow every tool call is a step. Put await before it, then: stopline resume {run}"),
@@ -224,8 +236,43 @@ CATALOG: dict[str, Code] = {
     "unsupported_store_version": Code(
         "state", "setup", "A newer Stopline wrote this store. It was left as it is.",
         "Upgrade Stopline."),
+    "error_index_unavailable": Code(
+        "state", "setup", "A warning: a failure could not be added to the error index. The store still has it.",
+        "Check the index, and repair a torn line: stopline doctor --fix"),
+    "evidence_unavailable": Code(
+        "state", "setup", "A warning: the run's folder of evidence could not be written. The store still has it all.",
+        "Check the disk and the permissions. This writes the folder again: stopline why {run}"),
+    "nothing_to_reproduce": Code(
+        "state", "operator", "The run has never failed, so there is no failure to make a test of.",
+        "Find a run that has: stopline errors"),
+    "recording_unusable": Code(
+        "state", "author", "A test's recording cannot be read, or the code no longer comes to the recorded failure.",
+        "Run the code until it fails again, and make a new test: stopline repro last"),
+    "file_not_written": Code(
+        "state", "operator", "A command could not write a file, or would have replaced one.",
+        "Choose another folder with --out, or replace the file with --force."),
     "internal_error": Code(
         "execution", "stopline", "Stopline itself raised an exception that has no code. This is a bug.",
-        "Report it with the traceback: stopline show {run} --json"),
+        "Report it, with what this prints: stopline why {run}"),
 }
 # fmt: on
+
+_CAUSES = {
+    "call-timeout": "turn_timeout_exceeded",
+    "host-turn-timeout": "timeout",
+    "provider-error": """provider_auth_failed provider_unreachable provider_error missing_provider_credentials
+        model_not_found rate_limited context_window_exceeded output_truncated content_filtered""",
+    "sdk-unavailable": "missing_dependency",
+    "assistant-turn-budget": "max_model_turns_exceeded",
+    "tool-call-budget": "max_tool_calls_exceeded",
+    "empty-answer": "empty_llm_response",
+    "output-contract-exhausted": "invalid_result",
+    "run-policy-blocked": "approval_denied budget_exhausted",
+    "unclassified": "internal_error",
+}
+_CAUSE_OF = {code: cause for cause, codes in _CAUSES.items() for code in codes.split()}
+
+
+def cause_of(code: str) -> str:
+    """The coarser name under which the error index files a code."""
+    return _CAUSE_OF.get(code) or code.replace("_", "-")

@@ -1,7 +1,8 @@
 """The error type. Its facts are a plain value, so that they read the same live, on replay and in another process."""
 
+import linecache
 import shlex
-import traceback
+import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -9,8 +10,10 @@ import msgspec
 from msgspec.structs import replace
 
 from stopline.errors.catalog import CATALOG, Category, Owner
-from stopline.errors.location import Location, where_raised
-from stopline.errors.redaction import Redactor
+from stopline.errors.location import Location, format_traceback, where_raised
+from stopline.errors.redaction import Redactor, redact
+
+_LONGEST_LINE = 2000
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -22,10 +25,30 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     location: Location | None = None
     details: dict[str, Any] = {}
     traceback: str | None = None
+    source: str | None = None
+    """The line at `location`, as it was then."""
+    incident: str = ""
+    """Shared by a failure and all that it caused, which is how `why` finds the root."""
+
+
+class Trail(msgspec.Struct, frozen=True):
+    """Where a failure was filed, and what went wrong in filing it. None of this changes the failure."""
+
+    error_id: str | None = None
+    """The id of its row in the error index, if the row was added."""
+    error_log_path: str | None = None
+    evidence_path: str | None = None
+    warnings: tuple[str, ...] = ()
+
+    def notes(self) -> list[tuple[str, str]]:
+        paths = [("evidence", self.evidence_path), ("index", self.error_log_path)]
+        return [*((name, path) for name, path in paths if path), *(("warning", text) for text in self.warnings)]
 
 
 class StoplineError(Exception):
     """A failure with a lasting code, an owner, a place in the source and a fix."""
+
+    trail = Trail()
 
     def __init__(
         self,
@@ -43,10 +66,13 @@ class StoplineError(Exception):
             code,
             redactor.text(_encodable(message or CATALOG[code].meaning)),
             fix,
-            location or (cause and where_raised(cause)),
-            redactor.data(_plain(details or {})),
-            cause and redactor.text(_encodable("".join(traceback.format_exception(cause)))),
+            details=redactor.data(_plain(details or {})),
+            traceback=None
+            if cause is None
+            else redactor.text(_encodable(format_traceback(cause, code == "internal_error"))),
+            incident=_incident_behind(cause) or str(uuid.uuid4()),
         )
+        self.at(location or (None if cause is None else where_raised(cause)))
         self.run_id = run_id
         super().__init__(code, self.failure.message)
         if cause is not None:
@@ -55,15 +81,18 @@ class StoplineError(Exception):
     @staticmethod
     def restore(failure: Failure, run_id: str | None = None) -> "StoplineError":
         """Rebuild an error from the journal. The original exception's class is never imported."""
-        kind = StepFailed if failure.code in ("operation_failed", "tool_refused", "timeout") else StoplineError
+        kind = {"operation_failed": StepFailed, "timeout": StepFailed, "tool_refused": _StepRefused}.get(
+            failure.code, StoplineError
+        )
         error = kind.__new__(kind, failure.code, failure.message)
         error.failure, error.run_id = failure, run_id
         return error
 
     def at(self, location: Location | None) -> Self:
         """Give the error a place in the source, unless it knows a better one."""
-        if self.location is None:
-            self.failure = replace(self.failure, location=location)
+        if self.location is None and location is not None:
+            source = redact(linecache.getline(location.file, location.line).rstrip()[:_LONGEST_LINE])
+            self.failure = replace(self.failure, location=location, source=source or None)
         return self
 
     @property
@@ -103,15 +132,18 @@ class StoplineError(Exception):
             "message": self.message,
             "fix": self.fix,
             "location": self.location and msgspec.structs.asdict(self.location),
+            "source": self.failure.source,
             "details": self.details,
             "traceback": self.failure.traceback,
+            **msgspec.to_builtins(self.trail),
         }
 
     def __str__(self) -> str:
-        return f"[{self.code}] {self.message}\nhelp: {self.fix}"
+        notes = "".join(f"\n{name}: {text}" for name, text in self.trail.notes())
+        return f"[{self.code}] {self.message}\nhelp: {self.fix}{notes}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoplineError.restore, (self.failure, self.run_id)
+        return StoplineError.restore, (self.failure, self.run_id), {"trail": self.trail}
 
 
 class StepFailed(StoplineError):
@@ -128,13 +160,16 @@ class StepFailed(StoplineError):
         return self.details.get("data", {})
 
     def __str__(self) -> str:
-        return f"[{self.code}] {self.message}"
+        # Inside a run it has no trail, and its text may go into another step's input, where it must not vary.
+        return super().__str__() if self.trail.notes() else f"[{self.code}] {self.message}"
 
 
 class ToolError(Exception):
     """Raise this in a tool to decline. It promises that the tool did not act, and a model is told the message."""
 
-    code = "tool_refused"
+
+class _StepRefused(StepFailed, ToolError):
+    """A step's `ToolError`, which the code around it can catch or pass on as it would outside a run."""
 
 
 def fix_for(code: str, run_id: str | None, fix: str | None = None) -> str:
@@ -157,6 +192,15 @@ def summarize(error: BaseException) -> str:
     except Exception:
         text = ""
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _incident_behind(error: BaseException | None) -> str | None:
+    """If the user's code wrapped one of our errors in its own, the two are one incident."""
+    for _ in range(50):
+        if error is None or isinstance(error, StoplineError):
+            return error.failure.incident if error else None
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def _encodable(text: str) -> str:

@@ -5,13 +5,14 @@ import sysconfig
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from traceback import walk_tb
+from traceback import TracebackException, walk_tb
 from types import CodeType, FrameType
 from typing import NamedTuple
 
 import msgspec
 
 _PACKAGE = str(Path(__file__).parent.parent) + "/"
+_THREAD = "concurrent/futures/thread.py"
 
 
 class Location(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -64,10 +65,28 @@ def where_raised(error: BaseException) -> Location | None:
         if not frame.f_code.co_filename.startswith((_PACKAGE, "<frozen")):
             sites.append(Site(frame.f_code, traceback.tb_lasti))
         traceback = traceback.tb_next
-    standard, *installed = _library_folders()
-    own = [site for site in sites if not site.code.co_filename.startswith((standard, *installed))]
-    found = own or [site for site in sites if site.code.co_filename.startswith(tuple(installed))]
+    own = [site for site in sites if not is_library(site.code.co_filename)]
+    found = own or [site for site in sites if site.code.co_filename.startswith(_library_folders()[1:])]
     return found[-1].locate() if found else None
+
+
+def format_traceback(error: BaseException, with_own_frames: bool) -> str:
+    """Python's own text, by default without the frames of Stopline and of the thread that it ran the code in."""
+    whole = TracebackException.from_exception(error)
+    links = [] if with_own_frames else [whole]
+    while links:
+        link = links.pop()
+        link.stack[:] = [
+            frame
+            for frame in link.stack
+            if not frame.filename.startswith(_PACKAGE) and not frame.filename.endswith(_THREAD)
+        ]
+        links += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
+    return "".join(whole.format())
+
+
+def is_library(file: str) -> bool:
+    return file.startswith((_PACKAGE, "<frozen", *_library_folders()))
 
 
 @cache

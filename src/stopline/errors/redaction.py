@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any, cast
+
+import msgspec
 
 _SHORTEST_SECRET = 8
 _SECRET_VARIABLE = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(?:$|_)", re.I)
@@ -29,6 +31,11 @@ _PATTERNS = (
     ("cli-secret", rf"(?i)(--(?:token|password|secret|api-key)=){_VALUE}"),
     ("field", rf"""(?i)({_SECRET_WORD}["']\s{{0,8}}:\s{{0,8}}["']){_UNMASKED}(?:[^"'\\]|\\.)+"""),
 )
+# One word with nothing that a shell would act on, or a key in base64.
+_INERT = (
+    r"[^\s$`;|&<>(){}\\]+"
+    r"|-----BEGIN [A-Z ]+-----(?:(?:\r?\n|\\n)[A-Za-z0-9+/=]+)+(?:\r?\n|\\n)-----END [A-Z ]+-----"
+)
 
 _declared: set[str] = set()
 
@@ -50,6 +57,10 @@ def redact_data(value: Any) -> Any:
     return Redactor().data(value)
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_FIELD.search(name) or _SECRET_VARIABLE.search(name.replace("-", "_")))
+
+
 def protect_key(key: str) -> None:
     """Mask a provider's key, unless it is a placeholder such as `none` that would blot out ordinary words."""
     if len(key) >= _SHORTEST_SECRET:
@@ -59,7 +70,9 @@ def protect_key(key: str) -> None:
 class Redactor:
     """Reads the environment once, for use on many values."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, for_decision: bool = False) -> None:
+        """With `for_decision`, text that only poses as a secret is shown: a model must not hide what it asks for."""
+        self._for_decision = for_decision
         known = dict.fromkeys(tuple(_declared), "secret")
         for name in os.environ:
             if _holds_secret(name) and len(value := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET:
@@ -70,13 +83,13 @@ class Redactor:
         for value, tag in self._known:
             text = text.replace(value, f"[REDACTED:{tag}]")
         if len(text) >= 5:  # as short as "pwd=x"
-            for substitute, mask in _substitutions():
-                text = substitute(mask, text)
+            for tag, pattern in _compiled():
+                text = pattern.sub(partial(self._mask, tag), text)
         return text
 
     def data(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self.text(value)
+            return self._json_text(value) if value.startswith("{") else self.text(value)
         if isinstance(value, Mapping):
             return {
                 self.data(key): "[REDACTED:field]" if item and _SECRET_FIELD.search(str(key)) else self.data(item)
@@ -86,6 +99,21 @@ class Redactor:
             return [self.data(item) for item in cast("list[Any]", value)]
         return value
 
+    def _mask(self, tag: str, match: re.Match[str]) -> str:
+        lead = match[1] if match.lastindex else ""
+        if self._for_decision and not re.fullmatch(_INERT, match[0][len(lead) :]):
+            return match[0]
+        return f"{lead}[REDACTED:{tag}]"
+
+    def _json_text(self, text: str) -> str:
+        """Such as a model's arguments, which have to stay JSON, and whose escapes could hide a secret."""
+        try:
+            data = msgspec.json.decode(text)
+        except (ValueError, RecursionError):
+            return self.text(text)
+        masked = self.data(data)
+        return text if masked == data else msgspec.json.encode(masked).decode()
+
 
 @cache
 def _holds_secret(variable: str) -> bool:
@@ -93,6 +121,5 @@ def _holds_secret(variable: str) -> bool:
 
 
 @cache
-def _substitutions() -> list[tuple[Callable[[str, str], str], str]]:
-    compiled = [(tag, re.compile(pattern)) for tag, pattern in _PATTERNS]
-    return [(pattern.sub, (r"\1" if pattern.groups else "") + f"[REDACTED:{tag}]") for tag, pattern in compiled]
+def _compiled() -> list[tuple[str, re.Pattern[str]]]:
+    return [(tag, re.compile(pattern)) for tag, pattern in _PATTERNS]

@@ -1,21 +1,22 @@
 """Errors as terminal text."""
 
-import linecache
+import logging
 import re
 from pathlib import Path
 
 from stopline.errors.error import StoplineError
 from stopline.errors.location import Location
-from stopline.errors.redaction import redact
 
-# Control characters, and the marks that reorder text, would let a model or a tool redraw the screen.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_OWNERS = {
-    "author": "whoever wrote the agent, tool or workflow can mend this",
-    "setup": "whoever set up this machine can mend this",
-    "provider": "the fault is on the model provider's side",
-    "operator": "whoever operates the run can mend this",
-    "stopline": "this is a bug in Stopline",
+# Control characters, and marks that reorder or hide text, would let a model or a tool mislead the reader.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff\U000e0000-\U000e007f]"
+)
+OWNERS = {
+    "author": "whoever wrote the agent, tool or workflow",
+    "setup": "whoever looks after the keys, packages, servers and disk",
+    "provider": "whoever serves the model",
+    "operator": "whoever starts and answers runs",
+    "stopline": "a bug in Stopline",
 }
 
 
@@ -28,16 +29,17 @@ def clip(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def render(error: StoplineError) -> str:
-    """The message, the line of source with the span marked, the owner and the fix."""
-    excerpt, margin = _excerpt(error.location) if error.location else ([], "  ")
-    lines = [
-        f"error[{error.code}]: " + error.message.replace("\n", "\n    "),
-        *excerpt,
-        f"{margin} = note: {_OWNERS[error.owner]}",
-        f"{margin} = help: {error.fix}",
-    ]
-    return printable("\n".join(lines))
+def render(error: StoplineError, level: str = "error") -> str:
+    """The message, the line of source with the span marked, the owner, the fix and the evidence."""
+    excerpt, margin = _excerpt(error.location, error.failure.source) if error.location else ([], "  ")
+    notes = [("owner", f"{error.owner}: {OWNERS[error.owner]}"), ("help", error.fix), *error.trail.notes()]
+    lines = [f"{level}[{error.code}]: " + error.message.replace("\n", "\n    "), *excerpt]
+    return printable("\n".join([*lines, *(f"{margin} = {name}: {text}" for name, text in notes)]))
+
+
+def warn(warning: StoplineError) -> None:
+    """Log a warning, which by default reaches stderr."""
+    logging.getLogger("stopline").warning("%s", render(warning, "warning"))
 
 
 def place(location: Location) -> str:
@@ -46,12 +48,11 @@ def place(location: Location) -> str:
     return f"{shown}:{location.line}:{location.column}"
 
 
-def _excerpt(location: Location) -> tuple[list[str], str]:
+def _excerpt(location: Location, source: str | None) -> tuple[list[str], str]:
     margin = " " * max(2, len(str(location.line)))
     lines = [f"{margin}--> {place(location)}"]
-    source = linecache.getline(location.file, location.line).rstrip()
     if source:
-        shown, raw = redact(source).expandtabs(4), source.encode()
+        shown, raw = source.expandtabs(4), source.encode()
         start = len(raw[: location.column - 1].decode(errors="ignore").expandtabs(4))
         end = len(raw[: (location.end_column or len(raw) + 1) - 1].decode(errors="ignore").expandtabs(4))
         start = max(start, len(shown) - len(shown.lstrip()))

@@ -14,14 +14,16 @@ from stopline.models.wire import (
     Wire,
     arguments_text,
     count,
+    is_object,
     mend,
     sendable,
+    sendable_name,
     tool_choice,
 )
 from stopline.runs.usage import Charge
 from stopline.runs.values import decode, digest
 
-_MAX_TOKENS = 32_000  # the API requires one
+_MAX_TOKENS = 20_000  # the API requires one, and a request for much more has to be streamed
 _CACHE = {"type": "ephemeral"}
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]+")
 _DELTA_FIELDS = {
@@ -44,7 +46,10 @@ class AnthropicWire(Wire):
         return {"x-api-key": key, "anthropic-version": "2023-06-01"}
 
     def head(self, prompt: Prompt, *, stream: bool) -> tuple[Json, list[Json]]:
-        head: Json = {"model": self.model, "max_tokens": _MAX_TOKENS}
+        head: Json = {
+            "model": self.model,
+            "max_tokens": _MAX_TOKENS + count(prompt.settings, "thinking", "budget_tokens"),
+        }
         system: Json = {"type": "text", "text": prompt.instructions}
         output: Json = {}
         if self.effort:
@@ -80,7 +85,7 @@ class AnthropicWire(Wire):
                     {
                         "type": "tool_use",
                         "id": _id(part.id),
-                        "name": part.name,
+                        "name": sendable_name(part.name),
                         "input": decode(sendable(part.arguments)),
                     }
                 )
@@ -130,7 +135,11 @@ class _AnthropicReader(Reader):
             self._count(event)
             self._stop = event["delta"].get("stop_reason") or self._stop
         elif kind == "message_stop":
-            self._stop = self._stop or "end_turn"
+            calls = (
+                pieces for block, pieces in self._blocks if block.get("type") == "tool_use" and not block.get("input")
+            )
+            if all(is_object("".join(pieces.get("partial_json", ()))) for pieces in calls):
+                self._stop = self._stop or "end_turn"
         elif kind == "error" or event.get("error"):
             raise Reported(event)
         return kind == "message_stop"

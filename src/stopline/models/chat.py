@@ -17,6 +17,7 @@ from stopline.models.wire import (
     is_object,
     mend,
     sendable,
+    sendable_name,
     tool_choice,
 )
 from stopline.runs.usage import Charge
@@ -91,7 +92,7 @@ class ChatWire(Wire):
         for part in message.content:
             native = part.native if part.native and message.provider == self.provider else {}
             if isinstance(part, ToolCall):
-                function = {"name": part.name, "arguments": sendable(part.arguments)}
+                function = {"name": sendable_name(part.name), "arguments": sendable(part.arguments)}
                 item.setdefault("tool_calls", []).append(
                     {"id": part.id, "type": "function", "function": function, **native}
                 )
@@ -115,6 +116,10 @@ class _Call:
     @property
     def arguments(self) -> object:
         return self.pieces[0] if len(self.pieces) == 1 else "".join(self.pieces)
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.pieces in (["{}"], [{}])
 
     @property
     def is_whole(self) -> bool:
@@ -143,7 +148,7 @@ class _ChatReader(Reader):
         for call in _calls_in(message):
             self._calls.append(_Call(call.get("id") or ""))
             _extend(self._calls[-1], call)
-        self.read_done()
+        self._finish = self._finish or "stop"
 
     def read_event(self, event: Json) -> bool:
         choice = self._choice(event)
@@ -155,7 +160,9 @@ class _ChatReader(Reader):
         return False  # the usage may still come
 
     def read_done(self) -> None:
-        self._finish = self._finish or "stop"
+        # Some servers give no finish reason. But a proxy also says [DONE] when what is behind it has died.
+        if all(call.is_whole for call in self._calls):
+            self._finish = self._finish or "stop"
 
     def parts(self) -> list[Part]:
         finish = self._finish
@@ -167,7 +174,7 @@ class _ChatReader(Reader):
             raise Unusable("filtered", self._refusal or finish)
         if finish not in _FINISHED:
             raise Unusable("malformed", f"it ended with finish_reason {finish!r}")
-        if finish == "tool_calls" and not self._calls:
+        if finish.startswith(("tool_", "function_")) and not self._calls:
             raise Unusable("malformed", "it announces tool calls, and has none")
         parts: list[Part] = []
         if self._thinking or self._details:
@@ -200,7 +207,8 @@ class _ChatReader(Reader):
         if choice is not None:
             if choice.get("error"):
                 raise Reported(choice)
-            finish = choice.get("finish_reason")
+            finish, native = choice.get("finish_reason"), str(choice.get("native_finish_reason")).lower()
+            finish = native if native in _TRUNCATED or native in _FILTERED else finish
             if finish and finish != "null" and self._finish in (None, *_FINISHED):  # bad news is not taken back
                 self._finish = finish.lower()
         return choice
@@ -222,22 +230,26 @@ class _ChatReader(Reader):
         self._refusal += message.get("refusal") or ""
 
     def _call_for(self, piece: Json) -> _Call:
-        """Which call a piece belongs to. Some servers leave out the index or the id, or give all calls the same."""
+        """Which call a piece belongs to. Servers leave out the index or the id, repeat them, or change them midway.
+
+        Where a piece could be a new call or more of an old one, it is more: one call too few does no harm.
+        """
         index, call_id, function = piece.get("index"), piece.get("id") or "", piece.get("function") or _NOTHING
-        call = self._by_index.get(index)
-        if call and call_id and call.id and call_id != call.id:
-            known = next((other for other in self._calls if other.id == call_id), None) if not index else None
-            call = known or (None if function.get("name") else call)
-        elif (
-            call
-            and call.name
-            and function.get("name")
-            and call.is_whole
-            and (function["name"] != call.name or (not call_id and function.get("arguments")))
-        ):
-            call = None
-        elif call is None and index is None and self._calls and not function.get("name"):
-            call = self._calls[-1]
+        name, arguments = function.get("name"), function.get("arguments")
+        at_index = self._by_index.get(index)
+        with_id = next((call for call in reversed(self._calls) if call.id == call_id), None) if call_id else None
+        call = at_index if at_index and (with_id is None or at_index.id == call_id) else with_id
+        if not name:
+            call = call or (self._calls[-1] if self._calls and not call_id else None)
+        elif call and call.name:
+            has_other_id = bool(call_id and call.id and call_id != call.id)
+            if name != call.name:  # the rest of its name, if nothing else has come yet
+                is_more = call is at_index and not call.pieces and not has_other_id
+            elif has_other_id or call is not at_index:
+                is_more = not call.is_whole and not (call.pieces and str(arguments).lstrip().startswith("{"))
+            else:
+                is_more = not call.is_whole or call.is_placeholder or not arguments or arguments == call.arguments
+            call = call if is_more else None
         if call is None:
             self._calls.append(call := _Call(call_id))
         call.id = call.id or call_id
@@ -258,8 +270,8 @@ def _extend(call: _Call, piece: Json) -> None:
     function = piece.get("function") or _NOTHING
     if (name := function.get("name")) and name != call.name:
         call.name += name
-    if (arguments := function.get("arguments")) not in (None, ""):
-        if call.pieces == ["{}"] or call.pieces == [{}]:  # a placeholder
+    if (arguments := function.get("arguments", function.get("parameters"))) not in (None, ""):
+        if call.is_placeholder:
             call.pieces.clear()
         if not (call.is_whole and arguments == call.arguments):  # some send the whole again at the end
             call.pieces.append(arguments)

@@ -59,9 +59,11 @@ class Endpoint:
                 int(number[0]) if number else next((code for word, code in _STATUSES.items() if word in labels), 500)
             )
         wait = _retry_after(headers)
-        if status == 402 or _NO_QUOTA.search(said):
+        if status == 402 or (_NO_QUOTA.search(said) and not wait and "RESOURCE_EXHAUSTED" not in labels):
             return self._fault("rate_limited", shown, None, status=status)
-        if status == 429:
+        if "content_filter" in labels or "content_policy" in labels:
+            return self._fault("content_filtered", shown, None, status=status)
+        if status == 429 or "rate_limit" in labels:
             asked = f" (it asks for a wait of {wait:.3g} s)" if wait else ""
             return self._fault("rate_limited", shown + asked, wait, status=status, retry_after=wait)
         if status in (401, 403):
@@ -106,14 +108,16 @@ class Endpoint:
 def _read_error(body: Any) -> tuple[str, str]:
     """The message in an error body, and its codes and types. No two servers nest them alike."""
     labels: list[str] = []
+    extras: list[str] = []
     for _ in range(6):
         if isinstance(body, list) and body:
             body = cast("Any", body[0])
         elif isinstance(body, dict):
             fields = cast("dict[str, Any]", body)
             labels += [str(fields[name]) for name in ("type", "code", "status") if fields.get(name)]
+            extras += [f"({name}: {fields[name]})" for name in ("param", "loc", "metadata") if fields.get(name)]
             body = next((fields[name] for name in ("error", "message", "detail", "msg") if fields.get(name)), "")
-    return _brief(str(cast("object", body))), " ".join(labels)
+    return _brief(" ".join([str(cast("object", body)), *extras])), " ".join(labels)
 
 
 def _brief(text: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
+from stopline.errors import StoplineError
 from stopline.models.messages import Message, Reply
 from stopline.runs.clock import Duration
 from stopline.runs.usage import Charge
@@ -70,6 +71,14 @@ class Model(ABC):
     async def reply(self, prompt: Prompt, on_delta: OnDelta | None) -> tuple[Reply, Charge]:
         """Make one request. Raises `Fault` for a failure, and for any reply that was cut, filtered or malformed."""
 
-    def unsupported(self, settings: Settings) -> list[str]:
-        """The settings that this model will leave out."""
+    def cautions(self, settings: Settings) -> list[StoplineError]:
+        """A warning for each setting that this model will leave out."""
         return []
+
+    def preview(self, prompt: Prompt) -> dict[str, Any] | None:
+        """The request that `reply` would send, if it sends one."""
+        return None
+
+    def check_ready(self) -> None:
+        """Raises if a request could not even be sent."""
+        return

@@ -10,7 +10,7 @@ from yarl import URL
 
 from stopline.errors import StoplineError
 from stopline.errors.error import summarize
-from stopline.errors.redaction import protect_key
+from stopline.errors.redaction import is_secret_name, protect_key
 from stopline.models import http
 from stopline.models.anthropic import AnthropicWire
 from stopline.models.chat import ChatWire
@@ -55,15 +55,41 @@ class NativeModel(Model):
         )
         self._endpoint = Endpoint(self.name, str(self._url.with_query(None)), provider.variables)
         self._key, self._needs_key = key, provider.needs_key
-        protect_key(key)
+        for value in (key, *(value for name, value in self._url.query.items() if is_secret_name(name))):
+            protect_key(value)
 
-    def unsupported(self, settings: Settings) -> list[str]:
+    def cautions(self, settings: Settings) -> list[StoplineError]:
         supported = _COMMON_SETTINGS | self._wire.other_settings | self._wire.setting_names.keys()
-        return [name for name in settings if name not in supported]
+        left_out = (name for name in settings if name not in supported)
+        return [
+            StoplineError("setting_unsupported", f"{self.name} has no setting {name}, so it is left out")
+            for name in left_out
+        ]
+
+    def preview(self, prompt: Prompt) -> dict[str, Any]:
+        return {
+            "url": self._endpoint.url,
+            "body": parse(self._body(self._begin(prompt.settings), prompt, stream=False)),
+        }
+
+    def check_ready(self) -> None:
+        variable = f"{self._endpoint.variables}_API_KEY"
+        if self._needs_key and not self._key:
+            fix = f"Set {variable} (to anything, for a server that wants no key), then: stopline resume {{run}}"
+            raise StoplineError(
+                "missing_provider_credentials", f"{self.name} needs a key, and {variable} is not set", fix=fix
+            )
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise StoplineError(
+                "missing_provider_credentials", f"{variable} holds a line break or another character that no key has"
+            )
 
     async def reply(self, prompt: Prompt, on_delta: OnDelta | None) -> tuple[Reply, Charge]:
-        encoded = self._encode(prompt, stream=on_delta is not None)
-        body = b"".join([*encoded.parts, b"]}"])
+        if prompt.memo is None:
+            self.check_ready()
+            prompt.memo = self._begin(prompt.settings)
+        encoded: _Encoded = prompt.memo
+        body = self._body(encoded, prompt, stream=on_delta is not None)
         reader, client = self._wire.reader(on_delta), await http.session()
         try:
             async with client.post(
@@ -101,10 +127,8 @@ class NativeModel(Model):
             problem = Unusable("malformed", f"it is not shaped as this API's replies are ({summarize(error)})")
             raise self._endpoint.unusable(problem, reader.charge(self.tariff), prompt) from None
 
-    def _encode(self, prompt: Prompt, *, stream: bool) -> _Encoded:
+    def _body(self, encoded: _Encoded, prompt: Prompt, *, stream: bool) -> bytes:
         wire, settings = self._wire, prompt.settings
-        encoded: _Encoded = prompt.memo or self._begin(settings)
-        prompt.memo = encoded
         form = (stream, prompt.is_repair, prompt.is_first and "tool_choice" in settings)
         if form != encoded.form:
             head, first = wire.head(prompt, stream=stream)
@@ -117,19 +141,9 @@ class NativeModel(Model):
             if items := wire.items(message):
                 encoded.parts.append((b"," if len(encoded.parts) > 1 else b"") + encode(items)[1:-1])
         encoded.messages = len(prompt.messages)
-        return encoded
+        return b"".join([*encoded.parts, b"]}"])
 
     def _begin(self, settings: Settings) -> _Encoded:
-        variable = f"{self._endpoint.variables}_API_KEY"
-        if self._needs_key and not self._key:
-            fix = f"Set {variable} (to anything, for a server that wants no key), then: stopline resume {{run}}"
-            raise StoplineError(
-                "missing_provider_credentials", f"{self.name} needs a key, and {variable} is not set", fix=fix
-            )
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise StoplineError(
-                "missing_provider_credentials", f"{variable} holds a line break or another character that no key has"
-            )
         extra = {name.lower(): value for name, value in settings.get("extra_headers", {}).items()}
         headers = {
             "content-type": "application/json",
@@ -138,7 +152,7 @@ class NativeModel(Model):
             **extra,
         }
         timeout = aiohttp.ClientTimeout(total=seconds(settings.get("timeout", 600), "timeout"), sock_connect=30)
-        return _Encoded(headers, http.proxy_for(self._url), timeout)
+        return _Encoded(headers, http.proxy_for(self._url, is_local=not self._needs_key), timeout)
 
 
 def _endpoint(base_url: str, path: str, variables: str) -> URL:
@@ -159,7 +173,7 @@ async def _read(content: aiohttp.StreamReader, reader: Reader) -> None:
     chunks: list[bytes] = []
     stream: EventStream | None = None
     size, is_body = 0, False
-    while chunk := await content.readany():
+    while chunk := await _next_chunk(content, may_break=stream is not None):
         if (size := size + len(chunk)) > _LONGEST_REPLY:
             raise Unusable("malformed", f"it is longer than {_LONGEST_REPLY >> 20} MiB")
         if stream is None and not is_body and (start := chunk.lstrip(b" \t\r\n\xef\xbb\xbf")[:1]):
@@ -178,6 +192,15 @@ async def _read(content: aiohttp.StreamReader, reader: Reader) -> None:
     except ValueError:
         raise Unusable("malformed", f"it is not JSON: {body[:2000].decode(errors='replace') or '(empty)'}") from None
     return reader.read_body(parsed)
+
+
+async def _next_chunk(content: aiohttp.StreamReader, *, may_break: bool) -> bytes:
+    try:
+        return await content.readany()
+    except aiohttp.ClientPayloadError:
+        if may_break:  # a stream's own events say whether the reply was whole by then
+            return b""
+        raise
 
 
 def _feed(stream: EventStream, chunk: bytes, reader: Reader) -> bool:

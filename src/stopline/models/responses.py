@@ -13,8 +13,10 @@ from stopline.models.wire import (
     Wire,
     arguments_text,
     count,
+    is_object,
     mend,
     sendable,
+    sendable_name,
     tool_choice,
 )
 from stopline.runs.usage import Charge
@@ -78,7 +80,13 @@ class ResponsesWire(Wire):
             if isinstance(part, ToolCall):
                 arguments = sendable(part.arguments)
                 items.append(
-                    {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments, **native}
+                    {
+                        "type": "function_call",
+                        "call_id": part.id,
+                        "name": sendable_name(part.name),
+                        "arguments": arguments,
+                        **native,
+                    }
                 )
             elif isinstance(part, Text) and "id" in native:
                 content = [{"type": "output_text", "text": part.text, "annotations": list[Json]()}]
@@ -120,6 +128,9 @@ class _ResponsesReader(Reader):
             self._pieces[place].append(event["delta"])
             if kind == "response.output_text.delta":
                 self.show("thinking" if self._items[place].get("phase") == "commentary" else "content", event["delta"])
+        elif kind == "response.function_call_arguments.done":
+            place = self._find(event.get("item_id"), event.get("output_index"))
+            self._items[place] = self._items[place] | {"arguments": event["arguments"], "status": "completed"}
         elif kind in _THINKING:
             self.show("thinking", event["delta"])
         elif kind in ("response.output_item.added", "response.output_item.done"):
@@ -172,6 +183,8 @@ def _part(item: Json) -> Part:
         raise Unusable("truncated")
     native = {name: item[name] for name in ("id", "phase") if item.get(name)} or None
     if item.get("type") == "function_call":
+        if item.get("status") == "in_progress" and not is_object(str(item.get("arguments"))):
+            raise Unusable("dropped")
         call_id = str(item.get("call_id") or "")
         return ToolCall(item.get("name") or "", arguments_text(item.get("arguments")), call_id, native=native)
     if item.get("type", "message") != "message":

@@ -42,6 +42,8 @@ class EventStream:
         elif field == b"data" and value:
             if value == b"[DONE]" and not self._data:
                 return DONE
+            if not self._data and value.lower() in (b"ping", b"keep-alive", b"keepalive"):
+                return None
             if not self._data:
                 try:
                     return self._named(parse(value))

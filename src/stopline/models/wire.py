@@ -1,6 +1,7 @@
 """What the three wire formats have in common."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -139,6 +140,15 @@ def arguments_text(arguments: object) -> str:
 def sendable(arguments: str) -> str:
     """Servers refuse a conversation that holds broken arguments. The call's result quotes what they were."""
     return arguments if is_object(arguments) else "{}"
+
+
+def sendable_name(name: str) -> str:
+    """The same goes for a name that the model made up."""
+    return (
+        name
+        if name.isascii() and name.isidentifier() and len(name) <= 64
+        else re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+    )
 
 
 def is_object(text: str) -> bool:

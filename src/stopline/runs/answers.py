@@ -8,7 +8,7 @@ from stopline.errors import StoplineError
 from stopline.runs.doubts import outcome_question
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Completed, Excused, Failed, Moved, Started
-from stopline.runs.history import History, root_id, status_of
+from stopline.runs.history import History, is_over, root_id, status_of
 from stopline.runs.journal import Journal
 from stopline.runs.values import encode, unrecordable
 from stopline.runs.waiting import has_expired
@@ -27,10 +27,10 @@ def answerable(history: History) -> list[Wait]:
     """The pending waits; or, for a run that failed or was cut off, its calls in doubt, under their own ids."""
     status = status_of(history.root)
     if status == "waiting":
-        return pending(history)
-    if status == "completed" or history.root.stopped == "operator_stop":
+        return pending(history, history.root)
+    if is_over(history.root):
         return []
-    waits = pending(history) if status == "running" else []
+    waits = pending(history, history.root) if status == "running" else []
     asked = {wait.recorded["id"] for wait in waits if wait.recorded}
     for effect in history.effects:
         if effect.is_in_doubt and effect.id not in asked and not _is_covered(effect):

@@ -106,12 +106,14 @@ class _Branch(Coroutine[Any, Any, Any]):
         branches.steps += 1
         try:
             self._awaited = awaited = resume(value)
-        except BaseException:
+        except BaseException as ending:
             branches.count -= 1
             branches.stirred.discard(self)
             if self.task is not None:
                 self._home.branches.discard(self.task)
             self.task = self._awaited = None
+            if isinstance(ending, SystemExit):  # which would stop the event loop, and every run on it
+                raise RuntimeError(f"sys.exit({ending.code!r}) was called inside a run") from ending
             raise
         self._scope = CURRENT.get()
         branches.stirred.add(self)

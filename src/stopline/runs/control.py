@@ -10,7 +10,7 @@ from stopline.runs.answers import settle
 from stopline.runs.clock import SYSTEM_CLOCK, Clock
 from stopline.runs.driver import GRACE
 from stopline.runs.entries import Discarded, Stopped
-from stopline.runs.history import History, Status, root_id, status_of
+from stopline.runs.history import History, Status, is_over, root_id, status_of
 from stopline.runs.journal import Journal
 from stopline.runs.run import Run
 from stopline.runs.stores import Store, Summary, find_store
@@ -29,7 +29,15 @@ async def cancel(run_id: str, *, store: str | None = None) -> Run[Any]:
 
     The run is returned as `running` if its driver has not stopped it within a few seconds. The request stands.
     """
-    opened, run_id = store_with(run_id, store), root_id(run_id)
+    opened = store_with(run_id, store)
+    if run_id != root_id(run_id):
+        fix = "To cancel all of it: stopline cancel {run}"
+        raise StoplineError(
+            "invalid_usage",
+            f"{run_id} is a child run, which cannot be cancelled alone",
+            fix=fix,
+            run_id=root_id(run_id),
+        )
     loop = asyncio.get_running_loop()
     if not opened.claim(run_id):
         await asyncio.to_thread(opened.request_cancel, run_id)
@@ -55,13 +63,14 @@ async def answer(store: Store, run_id: str, answers: Sequence[Answer]) -> Run[An
 
 
 async def record_cancellation(store: Store, history: History, clock: Clock) -> None:
-    if status_of(history.root) != "completed" and history.root.stopped != "operator_stop":
+    if not is_over(history.root):
         with Journal(store, history, clock) as journal:
             for wait in history.waits:
                 if wait.is_open:
                     journal.append(Discarded(wait.number, "withdrawn"))
-            journal.append(Stopped(0, "operator_stop"))
-            await journal.stored(sync=True)
+            await journal.conclude(Stopped(0, "operator_stop"))
+        if journal.error:
+            raise journal.error
 
 
 @contextmanager

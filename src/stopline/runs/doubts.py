@@ -58,7 +58,7 @@ async def rule_out_divergence(scope: Scope, call: Call) -> None:
     question.recorded = scope.effect.find(question.identity)
     if (question.recorded and question.recorded.outcome) or not replay.rivals(call.name):
         return
-    await scope.drive.order.standstill(scope.effect)
+    await scope.drive.order.standstill(scope.effect, until=lambda: not replay.actions)
     if rivals := replay.rivals(call.name):
         shown = {history.arguments(wait).get("recorded", {}).get("id") for wait in scope.drive.order.parked}
         rival = next((rival for rival in rivals if rival.id not in shown), rivals[0])

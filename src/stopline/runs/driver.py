@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from typing import Any, Literal
 
-from stopline.errors import StoplineError
+from stopline.errors import StoplineError, Trail
+from stopline.errors.render import warn
 from stopline.runs.branches import Branches
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Completed, Discarded, Entry, Failed, Stopped
@@ -13,7 +14,7 @@ from stopline.runs.journal import Journal
 from stopline.runs.order import Order
 from stopline.runs.perform import as_fault
 from stopline.runs.replay import Replay
-from stopline.runs.scope import CURRENT, Scope
+from stopline.runs.scope import CURRENT, Rehearsal, Scope
 
 Ending = Literal["finished", "waiting", "broken", "operator_stop", "aborted"]
 
@@ -22,9 +23,9 @@ GRACE = 5.0
 
 
 class Drive:
-    def __init__(self, journal: Journal, deps: object) -> None:
+    def __init__(self, journal: Journal, deps: object, rehearsal: Rehearsal | None = None) -> None:
         self.journal = journal
-        self.deps = deps
+        self.deps, self.rehearsal = deps, rehearsal
         self.loop = asyncio.get_running_loop()
         self.branches = Branches(self.loop)
         self.replay = Replay(journal.history)
@@ -36,6 +37,7 @@ class Drive:
         """What the layers above want to keep for the length of this attempt."""
         self.error: StoplineError | None = None
         """Why the run failed, with the original exception as its cause."""
+        self.trail = Trail()
         self._output = b""
         self._waits: set[Effect] = set()
         self._stopping: list[asyncio.Task[Any]] = []
@@ -60,13 +62,10 @@ class Drive:
                 is_aborted |= await self._outlast_caller(asyncio.wait(self.shielded.values(), timeout=GRACE + 1))
             self.order.close()
         if self.ending != "waiting" or not self.journal.is_held or self._withdrawn():
-            last = self._last_entry()
-            self.journal.append(last, announce=False)
-            stored = self.journal.stored(sync=True)
-            while not stored.done():
-                is_aborted |= await self._outlast_caller(asyncio.wait([stored]))
-            stored.result()
-            self.journal.announce(last)
+            concluding = self.loop.create_task(self.journal.conclude(self._last_entry()), context=Context())
+            while not concluding.done():
+                is_aborted |= await self._outlast_caller(asyncio.shield(concluding))
+            self.trail = concluding.result()
         if is_aborted:
             raise asyncio.CancelledError
 
@@ -90,9 +89,9 @@ class Drive:
         try:
             scope.check()
             self._output = await body(scope)
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, KeyboardInterrupt):
             self.end(self.ending or "aborted")
-        except Exception as error:
+        except BaseException as error:
             self.error = as_fault(error).error
         self.end("finished")
 
@@ -119,12 +118,25 @@ class Drive:
         return [wait for wait in self.journal.history.waits if wait.is_open and wait not in kept]
 
     def _last_entry(self) -> Entry:
-        if self.journal.error:
-            raise self.journal.error
+        if broken := self.journal.error:
+            first = self.error if self.error and self.error.code != broken.code else None
+            if first is None and broken.code != "run_taken" and (unstored := self.journal.unstored_failure()):
+                first = StoplineError.restore(unstored)
+            self.error = first or broken
+            return Failed(0, self.error.failure)
         for wait in self._withdrawn():
             self.journal.append(Discarded(wait.number, "withdrawn"))
         if self.ending in ("waiting", "operator_stop", "aborted"):
             return Stopped(0, self.ending)
+        if self.error is None and (unreached := self.replay.rivals("")):
+            names = ", ".join(f"{effect.start.name} ({effect.id})" for effect in unreached[:5])
+            message = f"The run has completed without coming to {names} again, which it had already called"
+            warn(
+                StoplineError(
+                    "replay_diverged", message, fix="See what was done: stopline show {run}", run_id=self.journal.run_id
+                )
+            )
+            self.journal.note(self.journal.history.root, "warning.raised", code="replay_diverged", message=message)
         return Failed(0, self.error.failure) if self.error else Completed(0, self.journal.pack(self._output))
 
 
@@ -133,17 +145,27 @@ async def within(
 ) -> bytes:
     """Await a run's body, and cut it off, with its running calls, once the run has run for `limit` seconds in all."""
     record, drive = scope.record, scope.drive
-    if record.seconds >= limit:
+    if record.seconds >= limit - 0.002:  # the journal counts whole milliseconds
         raise error(round(record.seconds, 3))
-    deadline = asyncio.timeout(limit - record.seconds)
+    deadline, due = asyncio.timeout(None), drive.loop.time() + limit - record.seconds
+
+    def check() -> None:
+        nonlocal timer
+        left = due + drive.order.idle(scope.effect) - drive.loop.time()
+        if left > 0:
+            timer = drive.loop.call_later(max(left, 0.005), check)
+        else:
+            deadline.reschedule(0)
+
+    timer = drive.loop.call_at(due, check)
     try:
         async with deadline:
-            output = await body()
+            return await body()
     except TimeoutError:
         if not deadline.expired():
             raise
-    else:
-        return output
+    finally:
+        timer.cancel()
     if inside := [task for effect, task in drive.shielded.items() if scope.effect in effect.lineage()]:
         drive.stop(inside)
         await asyncio.wait(inside, timeout=GRACE)

@@ -45,6 +45,8 @@ class RunRecord:
 class Effect:
     # Most effects never leave these defaults, and a long run holds hundreds of thousands.
     tries = 1
+    attempt = 1
+    """The attempt at the run in which it was last tried."""
     outcome: Completed | Failed | None = None
     stopped: StopReason | None = None
     discarded: DiscardReason | None = None

@@ -82,6 +82,8 @@ class Stopped(_Entry):
 
     effect: int
     reason: StopReason
+    idle: float = 0
+    """Seconds for which a turn had stood at a wait while other branches went on."""
 
 
 class Abandoned(_Entry):
@@ -89,7 +91,7 @@ class Abandoned(_Entry):
 
     effect: int
     after: float
-    """Seconds for which it had waited."""
+    """Seconds within which the same code would give up again."""
 
 
 class Discarded(_Entry):

@@ -52,6 +52,8 @@ class Event:
     data: Mapping[str, Any] = field(default_factory=dict[str, Any])
     effect_id: str | None = None
     """Such as `c3`. A further try of the same call is `c3.2`."""
+    parent_effect_id: str | None = None
+    """The tool call or child run that the effect is inside, if any."""
     effect_kind: str | None = None
     tool: str | None = None
     loop_index: int | None = None
@@ -66,7 +68,8 @@ def event(
     assert name in VOCABULARY and run.record
     if about is not None:
         start = about.start
-        more["effect_id"] = about.id if about.tries == 1 else f"{about.id}.{about.tries}"
+        more["effect_id"] = _try_id(about)
+        more["parent_effect_id"] = _try_id(about.parent) if about.parent and about.parent.parent else None
         more["effect_kind"], more["loop_index"] = start.kind, start.loop_index
         more["tool"] = start.name if start.kind in ("tool", "approval", "unknown_outcome", "divergence") else None
     parent = run.parent and run.parent.run.record
@@ -107,6 +110,10 @@ def events_of(history: History, entry: Entry) -> Iterator[Event]:
         data = {"reason": entry.reason} if isinstance(entry, Stopped) and verb == "cancelled" else {}
         views.append(event(f"{effect.start.kind}.{verb}", effect, None, *stamp, data, **facts))
     yield from views if isinstance(entry, Started | Restarted) else reversed(views)
+
+
+def _try_id(effect: Effect) -> str:
+    return effect.id if effect.tries == 1 else f"{effect.id}.{effect.tries}"
 
 
 def _as_run(entry: Entry) -> str | None:

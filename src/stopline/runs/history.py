@@ -42,7 +42,8 @@ class History:
         self.effects: list[Effect] = []
         self.waits: list[Effect] = []
         self.shared: dict[bytes, bytes] = {}
-        self._unbound: list[Effect] = []  # failed or abandoned in this attempt, with no side effect since
+        # By parent: the calls that failed or were abandoned in this attempt, with no side effect in that parent since.
+        self._unbound: dict[Effect, list[Effect]] = {}
         self._last_attempt_ended = 0
         self.pages = 0
         try:
@@ -89,8 +90,9 @@ class History:
         if self.effects:
             self.effects[entry.parent].adopt(effect)
         self.effects.append(effect)
+        effect.attempt = self.effects[0].tries
         if entry.risk != "read_only":
-            self._bind()
+            self._bind(effect)
         elif entry.kind in RUN_KINDS:
             run_id = f"{self.run_id}{CHILD_MARK}{entry.effect}" if entry.effect else self.run_id
             effect.record = RunRecord(run_id, entry.options, entry.at)
@@ -101,7 +103,7 @@ class History:
     def _end(self, effect: Effect, entry: Completed | Failed) -> None:
         effect.outcome, effect.stopped = entry, None
         if isinstance(entry, Failed):
-            self._unbound.append(effect)
+            self._await_binding(effect)
         if effect.record:
             effect.record.stop_clock(entry.at)
         if entry.charge:
@@ -117,10 +119,10 @@ class History:
             case Stopped():
                 effect.outcome, effect.stopped = None, entry.reason
                 if effect.record:
-                    effect.record.stop_clock(entry.at)
+                    effect.record.stop_clock(entry.at - round(entry.idle * 1000))
             case Abandoned():
                 effect.abandoned = entry
-                self._unbound.append(effect)
+                self._await_binding(effect)
             case Discarded():
                 effect.discarded = entry.reason
                 if entry.reason == "stale":
@@ -143,8 +145,9 @@ class History:
         if effect.parent is None:
             self._last_attempt_ended = self.entries[-1].at
             self._unbound.clear()
-        elif effect.start.risk != "read_only":
-            self._bind()
+        elif effect.start.risk != "read_only" and effect.attempt != self.root.tries:  # a retry follows from nothing new
+            self._bind(effect)
+        effect.attempt = self.root.tries
         effect.tries += 1
         effect.outcome = effect.stopped = effect.abandoned = None
         effect.binding = False
@@ -154,14 +157,25 @@ class History:
             effect.record.options.update(entry.options)
             effect.start = replace(effect.start, version=entry.version)
 
-    def _bind(self) -> None:
-        for effect in self._unbound:
-            effect.binding = isinstance(effect.outcome, Failed) or effect.abandoned is not None
-        self._unbound.clear()
+    def _await_binding(self, effect: Effect) -> None:
+        """A turn does not act on its calls' failures: it fails with them."""
+        if effect.parent and effect.parent.start.kind != "turn":
+            self._unbound.setdefault(effect.parent, []).append(effect)
+
+    def _bind(self, action: Effect) -> None:
+        """Only code around the action can have seen a failure. To any other, the failure came as its parent's."""
+        for ancestor in action.lineage() if self._unbound else ():
+            for effect in self._unbound.pop(ancestor, ()):
+                effect.binding = isinstance(effect.outcome, Failed) or effect.abandoned is not None
 
 
 def root_id(run_id: str) -> str:
     return run_id.partition(CHILD_MARK)[0]
+
+
+def is_over(run: Effect) -> bool:
+    """No resume can take it further."""
+    return isinstance(run.outcome, Completed) or run.stopped == "operator_stop"
 
 
 def status_of(run: Effect) -> Status:

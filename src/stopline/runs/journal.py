@@ -1,22 +1,28 @@
 """The journal: where a run's driver adds what it means to do, and what came of it."""
 
 import asyncio
+import dataclasses
 import os
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, to_builtins
+from msgspec.structs import replace
 
-from stopline.errors import StoplineError
+from stopline.errors import Failure, StoplineError, Trail
 from stopline.runs.clock import Clock
 from stopline.runs.commits import Committer
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Entry, Failed, Noted, Restarted, Shared, Stopped
 from stopline.runs.events import Event, event, events_of
-from stopline.runs.history import REFERENCE, History, status_of
-from stopline.runs.stores.base import Page, Store, Summary
+from stopline.runs.evidence import Evidence
+from stopline.runs.evidence.setbacks import setback_at
+from stopline.runs.history import REFERENCE, History, is_over, status_of
+from stopline.runs.home import home
+from stopline.runs.sinks import sinks_for
+from stopline.runs.stores.base import FailureRow, Page, Store, Summary
 from stopline.runs.values import digest, encode
 
 Listener = Callable[[Event], None]
@@ -29,9 +35,23 @@ _SKIP_AFTER_CRASH = 10_000_000
 class Journal:
     """Use it only while holding the run's claim. Entries are stored in order, soon after they are added."""
 
-    def __init__(self, store: Store, history: History, clock: Clock, listener: Listener | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        history: History,
+        clock: Clock,
+        listener: Listener | None = None,
+        *,
+        is_rehearsal: bool = False,
+    ) -> None:
         self.store, self.history, self.clock = store, history, clock
-        self.listeners = [listener] if listener else []
+        self.is_streamed = listener is not None
+        """Someone wants a model's words as they come. A sink does not count: it must not change how a run goes."""
+        self.listeners = [*([listener] if listener else []), *([] if is_rehearsal else sinks_for(history.run_id))]
+        self._home = None if is_rehearsal else home()
+        self._evidence: Evidence | None = None
+        self._failures: list[FailureRow] = []
+        self._first_entry = self._stored = self._taken = len(history.entries)
         self.run_id = history.run_id
         self.error: StoplineError | None = None
         """Why nothing more can be stored."""
@@ -44,7 +64,7 @@ class Journal:
         self._page: list[Entry] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._in_flight: list[asyncio.Future[None]] | None = None
-        self._sync = self._enlisted = self._summary_due = False
+        self._sync = self._enlisted = self._summary_due = self._has_news = self._is_concluding = False
         self._held: list[Event] | None = None
 
     def __enter__(self) -> "Journal":
@@ -54,19 +74,49 @@ class Journal:
     def __exit__(self, *_: object) -> None:
         self._committer.leave(self)
 
-    def append(self, entry: Entry, *, announce: bool = True) -> None:
+    def append(self, entry: Entry, *, is_last: bool = False) -> None:
         self._seq = entry.seq = self._seq + 1
         entry.at = int(self.clock.now() * 1000)
         self.history.apply(entry)
         self._page.append(entry)
         if not isinstance(entry, Shared) and entry.effect == 0:
             self._summary_due = True
+        if isinstance(entry, Failed | Stopped) and (setback := setback_at(self.history, entry)):
+            self._failures.append(setback.row(self.history))
+            if self._evidence is None and self._home:
+                self._evidence = Evidence(self._home, self.history, rows_from=self._first_entry)
         if self._held is not None and not isinstance(entry, Restarted | Stopped):
             self._let_go()
         if not self._enlisted and self._held is None:
             self._enlist()
-        if self.listeners and announce:
-            self.announce(entry)
+        if self.listeners and not is_last:
+            for view in events_of(self.history, entry):
+                self._tell(view)
+
+    async def conclude(self, last: Entry) -> Trail:
+        """Store how the attempt ended, file its failures, and only then say so. Check `error` afterwards."""
+        self.append(last, is_last=True)
+        self._is_concluding = True
+        with suppress(StoplineError):
+            await self.stored(sync=True)
+        if self.error and self.error.code == "run_taken":  # the run is another driver's to report on
+            self.emit(f"{self.history.root.start.kind}.failed", self.history.root, None, {}, error=self.error.to_dict())
+            return Trail()
+        trail = await self._evidence.file(len(self.history.entries)) if self._evidence else Trail()
+        if self.error and isinstance(last, Failed) and last.failure is not self.error.failure:
+            trail = replace(
+                trail, warnings=(f"The journal does not have this failure. {self.error.message}", *trail.warnings)
+            )
+        if self.error and not isinstance(last, Failed):
+            return await self.conclude(Failed(0, self.error.failure))
+        for view in events_of(self.history, last) if self.listeners else ():
+            self._tell(dataclasses.replace(view, error={**view.error, **to_builtins(trail)}) if view.error else view)
+        return trail
+
+    def unstored_failure(self) -> Failure | None:
+        """A tool's failure that the store did not take. It may be the very fault that the user needs to hear of."""
+        failed = (entry for entry in self.history.entries[self._stored :] if isinstance(entry, Failed))
+        return next((entry.failure for entry in failed if not entry.harmless), None)
 
     def stored(self, *, sync: bool = False) -> "asyncio.Future[None]":
         """Done when all entries so far would survive a kill; with `sync`, a power cut too. Call it after `append`."""
@@ -103,11 +153,6 @@ class Journal:
             self._seq += 1
             self._tell(event(name, run, about, self._seq, int(self.clock.now() * 1000), data, **more))
 
-    def announce(self, entry: Entry) -> None:
-        if self.listeners:
-            for view in events_of(self.history, entry):
-                self._tell(view)
-
     def hold(self) -> None:
         """Store and say nothing until something happens, so that resuming a run with no news leaves it as it was."""
         self._held = []
@@ -117,7 +162,11 @@ class Journal:
         return self._held is not None
 
     def take_page(self) -> tuple[Page, bool]:
-        page = Page(self.run_id, self.history.pages, encode(self._page), self._summary() if self._summary_due else None)
+        summary = self._summary() if self._summary_due else None
+        page = Page(self.run_id, self.history.pages, encode(self._page), summary, self._failures or ())
+        self._has_news, self._taken = bool(self._failures), len(self.history.entries)
+        if self._failures:
+            self._failures = []
         sync, self._in_flight = self._sync, self._waiters
         self.history.pages += 1
         self._page, self._waiters = [], []
@@ -131,10 +180,12 @@ class Journal:
             self.error = error
             waiters += self._waiters
             self.on_trouble(False)
-        elif self._page:
-            self._committer.enlist(self)
         else:
-            self._enlisted = False
+            self._stored, self._enlisted = self._taken, bool(self._page)
+            if self._page:
+                self._committer.enlist(self)
+            if self._evidence and self._has_news and not self._is_concluding:
+                self._evidence.file(self._stored)  # a failure that the run may yet get over
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_exception(error) if error else waiter.set_result(None)
@@ -165,4 +216,15 @@ class Journal:
         code = root.outcome.failure.code if isinstance(root.outcome, Failed) else None
         driver = f"process {os.getpid()} on {socket.gethostname()}"
         start, updated = root.start, self.history.entries[-1].at
-        return Summary(self.run_id, start.kind, start.name, status_of(root), start.at, updated, code, driver)
+        return Summary(
+            self.run_id,
+            start.kind,
+            start.name,
+            status_of(root),
+            start.at,
+            updated,
+            code,
+            driver,
+            root.tries,
+            is_over(root),
+        )

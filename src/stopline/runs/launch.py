@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from stopline.errors import Site, StoplineError
+from stopline.errors import StoplineError, Trail
 from stopline.errors.redaction import redact_data
 from stopline.runs.answers import settle
 from stopline.runs.clock import SYSTEM_CLOCK, Clock
@@ -15,14 +16,14 @@ from stopline.runs.doubts import describe_change
 from stopline.runs.driver import Drive
 from stopline.runs.entries import Restarted, Started
 from stopline.runs.events import last_event
-from stopline.runs.history import CHILD_MARK, History, root_id, status_of
+from stopline.runs.history import CHILD_MARK, History, is_over, root_id, status_of
 from stopline.runs.journal import Journal, Listener
-from stopline.runs.scope import Call, Scope
+from stopline.runs.scope import Call, Rehearsal, Scope
 from stopline.runs.stores import Store
 from stopline.runs.values import decode, normal
 from stopline.runs.waits import Answer
 
-_LONGEST_ID = 200
+_ID = re.compile(rf"(?![- ])[^{CHILD_MARK}]{{1,200}}(?<! )")
 
 
 @dataclass(slots=True)
@@ -37,6 +38,9 @@ class Launch:
     listener: Listener | None = None
     on_start: Callable[[str], None] | None = None
     """Told the id of the run, before any of its code runs."""
+    rehearsal: Rehearsal | None = None
+    lacks_deps: bool = False
+    trail: Trail = field(default=Trail(), init=False)
     error: StoplineError | None = field(default=None, init=False)
     """The failure of this very attempt, which still has the original exception as its cause."""
 
@@ -50,7 +54,7 @@ class Launch:
                 with claimed(self.store, run_id):
                     if self.store.summary(run_id) is None:
                         return await self._drive(History(run_id))
-        _check_id(run_id)
+        check_id(run_id)
         has_watched = False
         while self.store.is_claimed(run_id):
             if not has_watched:
@@ -74,7 +78,7 @@ class Launch:
     async def _go_on(self, history: History, answers: Sequence[Answer]) -> History:
         if status_of(history.root) == "running" and history.run_id in self.store.cancel_requests():
             await record_cancellation(self.store, history, self.clock)  # its driver died before it could
-        if not answers and (status_of(history.root) == "completed" or history.root.stopped == "operator_stop"):
+        if not answers and is_over(history.root):
             return self._unchanged(history)
         return await self._drive(history, answers)
 
@@ -82,9 +86,13 @@ class Launch:
         call = self.call
         if self.on_start:
             self.on_start(history.run_id)
-        with Journal(self.store, history, self.clock, self.listener) as journal:
+        with Journal(
+            self.store, history, self.clock, self.listener, is_rehearsal=self.rehearsal is not None
+        ) as journal:
             if history.entries:
                 known = history.root.record.options if history.root.record else {}
+                if self.lacks_deps and known.get("needs_deps") and not is_over(history.root):
+                    raise StoplineError("missing_deps")  # before an approval is spent on a call that would fail
                 options = {name: value for name, value in call.options.items() if known.get(name) != value}
                 if answers:
                     settle(journal, answers)
@@ -98,13 +106,11 @@ class Launch:
                 journal.append(
                     Started(0, call.kind, call.name, key=key, input=stored, label=call.label, options=call.options)
                 )
-            drive = Drive(journal, self.deps)
-            try:
-                await drive.run(self.body)
-            except StoplineError as error:  # the store has failed, so this ending can only be told
-                journal.emit(f"{call.kind}.failed", history.root, None, {}, error=error.to_dict())
-                raise
-        self.error = drive.error
+            drive = Drive(journal, self.deps, self.rehearsal)
+            await drive.run(self.body)
+        if journal.error and journal.error.code == "run_taken":
+            raise journal.error
+        self.error, self.trail = drive.error, drive.trail
         return self._unchanged(load(self.store, history.run_id)) if journal.is_held else history
 
     def _unchanged(self, history: History) -> History:
@@ -131,8 +137,9 @@ class Launch:
         raise StoplineError("run_conflict", message, details=details, run_id=history.run_id)
 
 
-def _check_id(run_id: object) -> None:
-    is_text = isinstance(run_id, str) and run_id.isprintable() and run_id == run_id.strip()
-    if not is_text or not 0 < len(str(run_id)) <= _LONGEST_ID or CHILD_MARK in str(run_id) or run_id == "last":
-        rule = f"A run id is 1 to {_LONGEST_ID} printable characters without {CHILD_MARK!r}, and not 'last'"
-        raise StoplineError("invalid_spec", f"{rule}; got {run_id!r}", location=Site.of_caller().locate())
+def check_id(run_id: object) -> None:
+    if not isinstance(run_id, str) or not _ID.fullmatch(run_id) or not run_id.isprintable() or run_id == "last":
+        rule = (
+            f"A run id is 1 to 200 printable characters without {CHILD_MARK}, does not start with -, and is not 'last'"
+        )
+        raise StoplineError("invalid_spec", f"{rule}; got {run_id!r}")

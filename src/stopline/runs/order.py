@@ -35,7 +35,8 @@ class Order:
         self._loop = asyncio.get_running_loop()
         self._outcomes: list[tuple[int, int, Held]] = []
         self._starts: list[Held] = []
-        self._stalled: list[Held] = []
+        self._stalled: dict[Held, Callable[[], bool]] = {}
+        self._idle: dict[Effect, float] = {}  # for a blocked turn, less the time at which it became so
         self._running: Counter[Effect] = Counter()
         self._blocked: Counter[Effect] = Counter()  # effects with a parked or stalled call inside
         self._arrivals = count()
@@ -61,9 +62,9 @@ class Order:
             self._stir()
             await turn
 
-    async def standstill(self, inside: Effect) -> None:
-        """Wait until nothing else can go on, or no recorded action is left unreached."""
-        self._stalled.append(turn := Held())
+    async def standstill(self, inside: Effect, until: Callable[[], bool]) -> None:
+        """Wait until nothing else can go on, or until the reason to has gone."""
+        self._stalled[turn := Held()] = until
         await self._block(inside, turn)
 
     async def park(self, wait: Effect) -> None:
@@ -91,12 +92,17 @@ class Order:
         if self.parked or self._stalled:
             self._stir()
 
+    def idle(self, turn: Effect) -> float:
+        """Seconds for which a turn has stood at waits in this attempt."""
+        return self._idle.get(turn, 0) + (self._loop.time() if turn in self._blocked and turn in self._idle else 0)
+
     def close(self) -> None:
         if self._turn:
             self._turn.cancel()
 
     async def _block(self, inside: Effect, turn: Held) -> None:
         lineage = list(inside.lineage())
+        self._count_idle(lineage, -1)
         self._blocked.update(lineage)
         self._stir()
         try:
@@ -104,6 +110,12 @@ class Order:
         finally:
             for effect in lineage:
                 _take(self._blocked, effect)
+            self._count_idle(lineage, 1)
+
+    def _count_idle(self, lineage: list[Effect], sign: int) -> None:
+        for effect in lineage:
+            if effect.start.kind == "turn" and effect not in self._blocked:
+                self._idle[effect] = self._idle.get(effect, 0) + sign * self._loop.time()
 
     def _stir(self) -> None:
         if self._turn is None or self._is_polling:
@@ -141,17 +153,22 @@ class Order:
                 return False
             replay.script.clear()
             return _release(self._starts)
-        if self._stalled and not replay.actions:
-            return _release(self._stalled)
+        if needless := [turn for turn, until in self._stalled.items() if until()]:
+            return self._unstall(needless)
         if not (self._stalled or self.parked):
             return False
         if any(effect not in self._blocked for effect in self._running):
             self._patient_until = None
         elif not self._defer():
             if self._stalled:
-                return _release(self._stalled)
+                return self._unstall(list(self._stalled))
             self._suspend()
         return False
+
+    def _unstall(self, turns: list[Held]) -> bool:
+        for turn in turns:
+            del self._stalled[turn]
+        return _release(turns)
 
     def _defer(self) -> bool:
         """Whether to look again later, because a branch that is busy elsewhere may yet come to the journal."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from contextvars import copy_context
 from itertools import count
@@ -13,12 +12,11 @@ from stopline.runs.branches import Held
 from stopline.runs.doubts import ask_outcome, rule_out_divergence
 from stopline.runs.effects import Effect
 from stopline.runs.entries import UNREPEATABLE, Abandoned, Completed, Discarded, Failed, Restarted, Stopped
-from stopline.runs.scope import CURRENT, Call, Fault, Outcome, Scope
+from stopline.runs.scope import CURRENT, Act, Call, Fault, Scope
 from stopline.runs.values import encode, identity_of, normal
 
-Act = Callable[[Scope], Awaitable[Outcome]]
-
 _ABANDON_MARGIN = 1.0
+_LONGEST_EARLIER_CALLS = 120.0  # bounded, since code that was changed may never give up
 
 
 async def perform(scope: Scope, call: Call, act: Act) -> Effect:
@@ -59,7 +57,9 @@ async def _perform(scope: Scope, call: Call, act: Act) -> Effect:
         if (effect := call.recorded) and drive.ending is None:
             drive.replay.doubt(effect)
             if scope.is_ordered and not effect.abandoned:
-                journal.append(Abandoned(effect.number, round(time.monotonic() - asked, 3)))
+                # Its deadline may also have covered earlier calls, which a replay passes at once.
+                earlier = min(asked - scope.opened, _LONGEST_EARLIER_CALLS)
+                journal.append(Abandoned(effect.number, round(time.monotonic() - asked + earlier, 3)))
         raise
     if isinstance(effect.outcome, Failed):
         drive.replay.doubt(effect)
@@ -99,15 +99,16 @@ async def _make(scope: Scope, call: Call, act: Act) -> Fault | None:
     is_replay = effect is not None and (effect.is_run or (effect.children is not None and _is_repeatable(call, effect)))
     if not is_replay:
         await drive.order.start()
-        if (known := await _clear_the_way(scope, call)) is not None:
-            record(scope, call, known)
-            return None
+    if drive.rehearsal:
+        act = drive.rehearsal.stand_in(call, act)
+    elif not is_replay and (known := await _clear_the_way(scope, call)) is not None:
+        record(scope, call, known)
+        return None
     for attempt in count(1):
         scope.check()
+        while replay.readings and call.risk != "read_only" and not is_replay and not drive.rehearsal:
+            journal.append(Discarded(replay.readings.popitem()[0].number, "stale"))
         if effect is None:
-            if call.risk != "read_only":
-                while replay.readings:
-                    journal.append(Discarded(replay.readings.popitem()[0].number, "stale"))
             effect = call.recorded = scope.start(call)
         else:
             if effect.children and effect.is_unrepeatable:
@@ -139,7 +140,11 @@ async def _clear_the_way(scope: Scope, call: Call) -> bytes | StoplineError | No
     """Return `None` once the call may be made, or the outcome that stands in for making it."""
     replay, history, effect = scope.drive.replay, scope.drive.journal.history, call.recorded
     if effect is not None:
-        return None if effect.did_nothing or _is_repeatable(call, effect) else await _settle_doubt(scope, call, effect)
+        if not effect.did_nothing and not _is_repeatable(call, effect):
+            return await _settle_doubt(scope, call, effect)
+        if call.reapprove and effect.outcome:  # it declined, but was tried
+            await call.reapprove(effect.tries)
+        return None
     if replay.doubts and (twin := replay.twin(call.kind, call.name, call.input)):
         if running := scope.drive.shielded.get(twin):
             await asyncio.wait([running])
@@ -229,7 +234,7 @@ async def _attempt(inner: Scope, call: Call, act: Act) -> Fault | None:
         journal.append(Completed(effect.number, journal.pack(value), charge))
     except asyncio.CancelledError:
         reason = "still_running" if inner.is_stuck else "waiting" if drive.ending == "waiting" else "cut_off"
-        journal.append(Stopped(effect.number, reason))
+        journal.append(Stopped(effect.number, reason, round(drive.order.idle(effect), 3)))
         raise
     except Exception as error:
         fault = as_fault(error)
@@ -248,7 +253,7 @@ async def _attempt(inner: Scope, call: Call, act: Act) -> Fault | None:
     return None
 
 
-def as_fault(error: Exception) -> Fault:
+def as_fault(error: BaseException) -> Fault:
     if isinstance(error, Fault):
         return error
     return Fault(

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Completed
 from stopline.runs.history import History
-from stopline.runs.values import normal
+from stopline.runs.values import identity_of, normal
 
 _ORDERED_KINDS = frozenset(("tool", "turn", "workflow", "question", "timer"))
 
@@ -28,8 +28,8 @@ class Replay:
         self.readings: dict[Effect, None] = {}
         self.script: deque[int] = deque()
         """The places in the journal of the outcomes that the code is expected to ask for, in their first order."""
-        self.doubts: list[Effect] = []
-        """Calls that may have acted, and whose success the code has not seen."""
+        self.doubts: dict[tuple[str, str, str], dict[Effect, None]] = {}
+        """By kind, name and input: the calls that may have acted, and whose success the code has not seen."""
         self.equals: defaultdict[tuple[str, str], EqualCalls] = defaultdict(EqualCalls)
         self.met: set[Effect] = set()
         """The recorded waits that the code has come to."""
@@ -69,23 +69,19 @@ class Replay:
         """The code is leaving this call without its result, and might well try again."""
         inner = list(effect.descendants())
         if effect.may_have_acted or any(descendant.may_have_acted for descendant in inner):
-            doubts = (effect, *(descendant for descendant in inner if descendant.is_in_doubt))
-            self.doubts += [doubt for doubt in doubts if doubt not in self.doubts]
+            for doubt in (effect, *(descendant for descendant in inner if descendant.is_in_doubt)):
+                self.doubts.setdefault(self._likeness(doubt), {})[doubt] = None
 
     def twin(self, kind: str, name: str, given: Mapping[str, bytes]) -> Effect | None:
         """The latest call in doubt that this one would repeat."""
-        for doubt in reversed(self.doubts):
-            if (
-                doubt.start.kind == kind
-                and doubt.start.name == name
-                and normal(self._history.input(doubt)) == normal(given)
-            ):
-                return doubt
-        return None
+        return next(reversed(self.doubts.get((kind, name, identity_of(normal(given))), {})), None)
 
     def clear(self, doubt: Effect) -> None:
-        cleared = {doubt, *doubt.descendants()}
-        self.doubts = [effect for effect in self.doubts if effect not in cleared]
+        for effect in (doubt, *doubt.descendants()):
+            self.doubts.get(self._likeness(effect), {}).pop(effect, None)
+
+    def _likeness(self, effect: Effect) -> tuple[str, str, str]:
+        return effect.start.kind, effect.start.name, identity_of(normal(self._history.input(effect)))
 
     def _survey(self, parent: Effect, places: list[int], *, is_entered: bool, is_sealed: bool) -> None:
         for group in (parent.children or {}).values():
@@ -96,6 +92,8 @@ class Replay:
                     self.actions[effect] = None
                 elif effect.is_reading and not is_sealed and isinstance(effect.outcome, Completed):
                     self.readings[effect] = None
+                if effect.start.idempotency == "dedupe" and isinstance(effect.outcome, Completed):
+                    self.equals[self._likeness(effect)[1:]].result = self._history.result(effect)
                 if is_entered and parent.start.kind != "turn" and effect.start.kind in _ORDERED_KINDS:
                     if effect.abandoned and effect.binding:
                         places.append(effect.abandoned.seq)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from stopline.errors import StoplineError
+from stopline.errors import StoplineError, Trail
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Failed
 from stopline.runs.events import Event, stored_events
@@ -31,6 +31,8 @@ class Run(Generic[T_co]):
         self.id = effect.record.id
         self.status: Status = status or status_of(effect)
         self.journal, self.effect = journal, effect
+        self.trail = Trail()
+        """Where the failures of this attempt were filed. A run that completes can have got over some."""
         self._record, self._load, self._transcript = effect.record, load, transcript
 
     @cached_property
@@ -49,7 +51,7 @@ class Run(Generic[T_co]):
     @cached_property
     def pending(self) -> list[Wait]:
         """What the run waits for, its children's waits included, oldest first."""
-        return pending(self.journal) if self.status == "waiting" else []
+        return pending(self.journal, self.effect) if self.status == "waiting" else []
 
     @cached_property
     def error(self) -> StoplineError | None:

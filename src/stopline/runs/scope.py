@@ -1,10 +1,11 @@
 """Where running code stands in its run, and the calls that it can make from there."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from stopline.errors import Location, Site, StoplineError
 from stopline.runs.effects import Effect, Identity, RunRecord
@@ -51,6 +52,21 @@ class Call:
         return self.site.locate() if isinstance(self.site, Site) else self.site
 
 
+Act = Callable[["Scope"], Awaitable[Outcome]]
+
+
+class Rehearsal(Protocol):
+    """Stands between a run and the world, so that a recorded failure can be played again in a test."""
+
+    def match(self, scope: "Scope", call: Call) -> Effect | None:
+        """The recorded effect that a call stands for. `call.recorded` is the exact match, if there is one."""
+        ...
+
+    def stand_in(self, call: Call, act: Act) -> Act:
+        """What to do in place of making a call."""
+        ...
+
+
 class Fault(Exception):
     """How a call says that it failed, when there is more to say than the error."""
 
@@ -73,11 +89,11 @@ class Fault(Exception):
 class Scope:
     """One try of one effect's code. Calls made from that code become the effect's children."""
 
-    __slots__ = ("branches", "drive", "effect", "is_open", "is_ordered", "is_shielded", "is_stuck", "seen")
+    __slots__ = ("branches", "drive", "effect", "is_open", "is_ordered", "is_shielded", "is_stuck", "opened", "seen")
 
     def __init__(self, drive: "Drive", effect: Effect, parent: "Scope | None") -> None:
         self.drive, self.effect = drive, effect
-        self.is_open = True
+        self.is_open, self.opened = True, time.monotonic()
         self.is_ordered = effect.start.kind != "turn"
         """Its code could see in which order results come. An agent's loop cannot: its calls go by position."""
         self.is_shielded: bool = effect.start.risk != "read_only" or (parent is not None and parent.is_shielded)
@@ -105,6 +121,8 @@ class Scope:
         call.occurrence = self.seen.get(kind, 0)
         self.seen[kind] = call.occurrence + 1
         call.recorded = self.effect.find((*kind, call.occurrence), call.version)
+        if self.drive.rehearsal:
+            call.recorded = self.drive.rehearsal.match(self, call)
         if call.recorded is not None:
             self.drive.replay.reach(call.recorded)
         return call

@@ -23,7 +23,7 @@ from stopline.runs.launch import Launch
 from stopline.runs.origin import Birthplace
 from stopline.runs.perform import perform
 from stopline.runs.run import Run
-from stopline.runs.scope import Call, Outcome, Scope, current_scope
+from stopline.runs.scope import Call, Outcome, Rehearsal, Scope, current_scope
 from stopline.runs.stores import Store, open_store
 from stopline.runs.values import Mismatch, canonical, decode, identity_of, normal
 from stopline.runs.waits import Answer
@@ -58,6 +58,8 @@ class Target(ABC, Generic[T_co]):
     kind: ClassVar[RunKind]
     resume_options: ClassVar[frozenset[str]]
     start_options: ClassVar[frozenset[str]]
+    needs_deps = True
+    """Its tools may read `deps`, and it has none of its own."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -75,6 +77,10 @@ class Target(ABC, Generic[T_co]):
     @abstractmethod
     def load_output(self, json: bytes) -> T_co:
         """Raises `Mismatch` if the output does not fit today's type."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Its definition, as data for `inspect`."""
 
     def settings(self, options: Options) -> dict[str, Any]:
         """The options that are stored with the run and hold for every resume, checked and as JSON data."""
@@ -110,12 +116,18 @@ class Target(ABC, Generic[T_co]):
         return self._outcome(launch, await launch.start(options.get("run_id")))
 
     async def relaunch(
-        self, run_id: str, answers: Sequence[Answer], options: Options, listener: Listener | None = None
+        self,
+        run_id: str,
+        answers: Sequence[Answer],
+        options: Options,
+        listener: Listener | None = None,
+        rehearsal: Rehearsal | None = None,
     ) -> Run[T_co]:
         checks.known(options, self.resume_options, f"A resume of {self.name}")
         if IMPORTING.get():
             raise StoplineError("run_during_import")
         launch = self._launch(store_with(run_id, options.get("store")), {}, options, listener)
+        launch.rehearsal, launch.lacks_deps = rehearsal, self.needs_deps and "deps" not in options
         return self._outcome(launch, await launch.resume(run_id, answers))
 
     def _launch(self, store: Store, given: Input, options: Options, listener: Listener | None) -> Launch:
@@ -124,6 +136,8 @@ class Target(ABC, Generic[T_co]):
             call.options["origin"] = origin
         if model := os.environ.get("STOPLINE_MODEL"):
             call.options["default_model"] = model
+        if options.get("deps") is not None and self.needs_deps:
+            call.options["needs_deps"] = True
         clock = options.get("clock") or SYSTEM_CLOCK
         return Launch(store, call, lambda scope: self._body(scope, options), clock, options.get("deps"), listener)
 
@@ -163,6 +177,7 @@ class Target(ABC, Generic[T_co]):
                 listener(last_event(journal.history, inner.effect))
                 watchers.append(own_events)
                 journal.listeners.append(own_events)
+                journal.is_streamed = True
             return await self._body(inner, options), None
 
         try:
@@ -176,9 +191,10 @@ class Target(ABC, Generic[T_co]):
 
     def _outcome(self, launch: Launch, history: History) -> Run[T_co]:
         run = self._view(history, history.root)
+        run.trail = launch.trail
         if run.status in ("failed", "cancelled") and run.error:
-            error = launch.error if launch.error and run.status == "failed" else run.error
-            error.run_id = run.id
+            error = launch.error if launch.error and launch.error.failure is run.error.failure else run.error
+            error.run_id, error.trail = run.id, launch.trail
             raise error
         return run
 

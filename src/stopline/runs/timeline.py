@@ -1,13 +1,13 @@
 """A run's effects as a list for people to read: each one once, with how it ended."""
 
-from typing import Any
+from typing import Any, cast
 
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Completed, Failed
 from stopline.runs.history import History
 from stopline.runs.usage import price
 from stopline.runs.values import decode
-from stopline.runs.waits import moment
+from stopline.runs.waits import iso_time
 
 
 def timeline(history: History, run: Effect) -> list[dict[str, Any]]:
@@ -24,6 +24,15 @@ def timeline(history: History, run: Effect) -> list[dict[str, Any]]:
     return steps
 
 
+def given_to(history: History, run: Effect) -> dict[str, Any]:
+    """A run's input. Of an agent's context, which is for tools alone, only the names are shown."""
+    given = history.arguments(run)
+    if run.start.kind == "turn" and "context" in given:
+        context = given.pop("context")
+        given["context_keys"] = list(cast("dict[str, Any]", context)) if isinstance(context, dict) else []
+    return given
+
+
 def _step(history: History, effect: Effect, depth: int) -> dict[str, Any]:
     start, outcome = effect.start, effect.outcome
     charge = outcome and outcome.charge
@@ -36,7 +45,7 @@ def _step(history: History, effect: Effect, depth: int) -> dict[str, Any]:
         "run_id": effect.record and effect.record.id,
         "status": _status(effect),
         "tries": effect.tries,
-        "started_at": moment(start.at / 1000).isoformat(timespec="milliseconds"),
+        "started_at": iso_time(start.at),
         "duration_ms": outcome and outcome.at - start.at,
         "arguments": history.arguments(effect),
         "result": decode(history.result(effect)) if isinstance(outcome, Completed) else None,

@@ -2,6 +2,9 @@
 
 import dataclasses
 import math
+import sys
+import types
+import typing
 from collections.abc import Iterator, Mapping, Set
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Generic, NewType, TypeVar, cast
@@ -11,7 +14,7 @@ import msgspec
 from stopline.errors import StoplineError
 
 if TYPE_CHECKING:
-    from pydantic import ConfigDict, TypeAdapter, ValidationError
+    from pydantic import ConfigDict, TypeAdapter
 
 T = TypeVar("T")
 
@@ -30,10 +33,9 @@ _DEEPEST = 200
 class Mismatch(ValueError):
     """A value does not fit its type. Each problem is `field.path: what is wrong`, without the value itself."""
 
-    def __init__(self, error: "ValidationError") -> None:
-        problems = error.errors(include_url=False, include_input=False)
-        self.problems = [": ".join(filter(None, (".".join(map(str, p["loc"])), p["msg"]))) for p in problems[:20]]
-        super().__init__("; ".join(self.problems))
+    def __init__(self, *problems: str) -> None:
+        self.problems = list(problems)
+        super().__init__("; ".join(problems))
 
 
 class Codec(Generic[T]):
@@ -50,10 +52,10 @@ class Codec(Generic[T]):
         except ValueError as error:
             raise _mismatch(error) from None
 
-    def load(self, json: bytes | str) -> T:
+    def load(self, json: bytes | str, *, forbid_extra: bool = False) -> T:
         """Validate JSON. Raises `Mismatch`."""
         try:
-            return self._adapter.validator.validate_json(json)
+            return self._adapter.validator.validate_json(json, extra="forbid" if forbid_extra else None)
         except ValueError as error:
             raise _mismatch(error) from None
 
@@ -128,6 +130,14 @@ def identity_of(given: Mapping[str, bytes], key: object = None) -> str:
     return digest(b"\0".join(parts))
 
 
+def check_finite(value: object, path: str = "") -> None:
+    """Raises `Mismatch` for an infinity or a NaN."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise Mismatch(f"{path.lstrip('.')}: Input should be a finite number")
+    for step, part in _parts(value):
+        check_finite(part, path + step)
+
+
 def digest(data: bytes) -> str:
     return blake2b(data, digest_size=12).hexdigest()
 
@@ -155,22 +165,44 @@ def _refusal(what: str, path: str, value: object, reason: str) -> StoplineError:
 
 def _adapt(annotation: Any, what: str) -> "TypeAdapter[Any]":
     from pydantic import PydanticUserError, TypeAdapter
+    from pydantic_core import SchemaError
 
     try:
         # Wrapped, because Pydantic takes no config for a bare dataclass or TypedDict.
-        adapter = TypeAdapter[Any](cast("Any", NewType)("Value", annotation), config=JSON_CONFIG)
+        adapter = TypeAdapter[Any](cast("Any", NewType)("Value", portable(annotation)), config=JSON_CONFIG)
         adapter.rebuild(raise_errors=True)
-    except (PydanticUserError, NameError, TypeError) as error:
+    except (PydanticUserError, SchemaError, NameError, TypeError, RecursionError) as error:
         reason = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
         raise StoplineError("invalid_schema", f"{what} cannot be validated: {reason}") from None
     return adapter
+
+
+def portable(annotation: Any) -> Any:
+    """Before Python 3.12, Pydantic takes only the `TypedDict` of `typing_extensions`."""
+    if sys.version_info >= (3, 12):
+        return annotation
+    if typing.is_typeddict(annotation):
+        from typing_extensions import TypedDict
+
+        hints = typing.get_type_hints(annotation, include_extras=True)
+        fields = {name: portable(hint) for name, hint in hints.items()}
+        optional = {name: typing.NotRequired[fields[name]] for name in annotation.__optional_keys__}
+        return cast("Any", TypedDict)(annotation.__name__, fields | optional)
+    inner = getattr(annotation, "__args__", ())
+    changed = tuple(map(portable, inner))
+    if changed == inner:
+        return annotation
+    if isinstance(annotation, types.UnionType):
+        return cast("Any", typing.Union)[changed]
+    return annotation.copy_with(changed) if hasattr(annotation, "copy_with") else annotation.__origin__[changed]
 
 
 def _mismatch(error: ValueError) -> Mismatch:
     from pydantic import ValidationError
 
     if isinstance(error, ValidationError):
-        return Mismatch(error)
+        problems = error.errors(include_url=False, include_input=False)[:20]
+        return Mismatch(*(": ".join(filter(None, (".".join(map(str, p["loc"])), p["msg"]))) for p in problems))
     raise error
 
 

@@ -51,6 +51,7 @@ async def wait_for_timer(scope: Scope, call: Call, wait: Wait) -> None:
                     await order.park(effect)
         order.running(effect)
         try:
+            await journal.stored()  # so that it shows as running, and can be cancelled
             await journal.clock.sleep(max(0, due.timestamp() - journal.clock.now()))
         finally:
             order.rested(effect)

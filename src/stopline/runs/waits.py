@@ -8,7 +8,7 @@ import msgspec
 
 from stopline.errors import Location, StoplineError
 from stopline.errors.error import fix_for
-from stopline.errors.redaction import redact_data
+from stopline.errors.redaction import Redactor
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Risk, WaitKind
 from stopline.runs.history import History
@@ -95,7 +95,7 @@ class Wait(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as JSON data, redacted, and the `fix` for its code."""
-        data = redact_data(msgspec.to_builtins(msgspec.structs.asdict(self)))
+        data = Redactor(for_decision=True).data(msgspec.to_builtins(msgspec.structs.asdict(self)))
         location = self.location and msgspec.structs.asdict(self.location)
         return data | {"location": location, "fix": self.code and fix_for(self.code, self.run_id)}
 
@@ -115,9 +115,13 @@ def read_answer(history: History, effect: Effect) -> Answer:
     return msgspec.json.decode(history.result(effect), type=Answer)
 
 
-def pending(history: History) -> list[Wait]:
-    return [read_wait(history, effect) for effect in history.waits if effect.is_open]
+def pending(history: History, run: Effect) -> list[Wait]:
+    return [read_wait(history, wait) for wait in history.waits if wait.is_open and run in wait.lineage()]
 
 
 def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
+
+
+def iso_time(milliseconds: int) -> str:
+    return moment(milliseconds / 1000).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -103,9 +103,9 @@ async def ask_person(scope: Scope, tool: AnyTool, call: Call, risk: Risk, demand
     journal = scope.drive.journal
     # The input is part of the key, so that an approval never covers arguments that nobody saw.
     key = f"{call.key}:{call.occurrence}:{tries}:{identity_of(call.input)}"
-    question = scope.identify(Call("approval", tool.name, key))
+    question = scope.identify(Call("approval", call.name, key))
     if question.recorded is None or question.recorded.outcome is None:
-        if not tries and _is_approved_for_run(scope, call, risk):
+        if not tries and _is_approved_for_run(scope, question, risk):
             return
         if question.recorded is None and scope.is_ordered:
             await _refuse_moving_arguments(scope, call)
@@ -139,18 +139,24 @@ def renewal(scope: Scope, tool: AnyTool, call: Call) -> Callable[[int], Awaitabl
     return lambda tries: ask_person(scope, tool, call, call.risk, tool.approval or Approval(), tries=tries)
 
 
-def ask_again_on_resume(scope: Scope, error: StoplineError) -> None:
-    """Forget the denial that is ending this run. In a turn, forget those given together with it too."""
-    if error.code != "approval_denied":
-        return
+def ask_again_on_resume(scope: Scope, error: BaseException | None) -> None:
+    """If a denial is ending the whole run, forget it, with any given on the same reply. One that was handled stands."""
+    while error is not None and not (isinstance(error, StoplineError) and error.code == "approval_denied"):
+        error = error.__cause__ or error.__context__
     journal = scope.drive.journal
-    for wait in journal.history.waits:
-        if wait.start.kind == "approval" and wait.outcome and not wait.discarded:
-            answer = read_answer(journal.history, wait)
-            in_batch = (
-                not scope.is_ordered and wait.parent is scope.effect and answer.verdict == "deny" and not answer.go_on
-            )
-            if in_batch or (wait.id == error.details.get("wait") and wait.run is scope.effect):
+    history = journal.history
+    denial = next((wait for wait in history.waits if wait.id == error.details.get("wait")), None) if error else None
+    if scope.effect.parent or denial is None or denial.parent is None or denial.outcome is None:
+        return
+    if denial.parent.start.kind != "turn":
+        since = (e for e in denial.parent.descendants() if e.start.seq > denial.outcome.seq)
+        if not any(effect.start.risk != "read_only" for effect in since):  # else the code has acted on it
+            journal.append(Discarded(denial.number, "ask_again"))
+        return
+    for wait in history.waits:
+        if wait.parent is denial.parent and _is_answered_approval(wait, wait.start.name):
+            answer = read_answer(history, wait)
+            if answer.verdict == "deny" and not answer.go_on:
                 journal.append(Discarded(wait.number, "ask_again"))
 
 
@@ -166,36 +172,42 @@ def _checked(tool: AnyTool, decision: object) -> bytes:
     else:
         try:
             edited = canonical(decision.arguments, "The edited arguments")
-            tool.signature.arguments.load(edited)
+            tool.signature.load(edited)
             return encode(ApprovalDecision.edit(decode(edited), decision.reason and str(decision.reason)))
         except Mismatch as error:
             problem = f"made an edit that does not fit ({error})"
     raise StoplineError("invalid_approval_decision", f"The approval handler {problem}, so {tool.name} was not run")
 
 
-def _is_approved_for_run(scope: Scope, call: Call, risk: Risk) -> bool:
-    history = scope.drive.journal.history
-    answered = (wait for wait in history.waits if _is_answered_approval(wait, call.name))
+def _is_approved_for_run(scope: Scope, question: Call, risk: Risk) -> bool:
+    """It holds within one run, since another's tool may share the name, and never for a call that was once denied."""
+    history, run = scope.drive.journal.history, scope.effect.run
+    if any(asked.outcome for asked in (scope.effect.children or {}).get(question.identity, ())):
+        return False
+    answered = (wait for wait in history.waits if _is_answered_approval(wait, question.name) and wait.run is run)
     return any(read_answer(history, wait).for_run and read_wait(history, wait).risk == risk for wait in answered)
 
 
 async def _refuse_moving_arguments(scope: Scope, call: Call) -> None:
     """Arguments that change on every replay would ask for approval for ever."""
-    journal = scope.drive.journal
-    await scope.drive.order.start()
-    for wait in journal.history.waits:
-        if (
-            wait.parent is scope.effect
-            and _is_answered_approval(wait, call.name)
-            and wait not in scope.drive.replay.met
-        ):
-            key, occurrence, *_ = wait.start.key.split(":")
-            was_made = scope.effect.find(("tool", call.name, key, int(occurrence))) is not None
-            if not was_made and read_answer(journal.history, wait).verdict == "approve":
-                journal.append(Discarded(wait.number, "ask_again"))
-                change = describe_change(read_wait(journal.history, wait).arguments or {}, arguments_of(call))
-                message = f"{call.name} was approved, but is now called differently: {change}"
-                raise StoplineError("approval_arguments_changed", message, location=call.location)
+    journal, met = scope.drive.journal, scope.drive.replay.met
+    unused = [wait for wait in journal.history.waits if wait not in met and _is_unused_approval(scope, wait, call.name)]
+    if unused:
+        await scope.drive.order.standstill(scope.effect, until=lambda: met.issuperset(unused))
+    for wait in unused:
+        if wait not in met and not wait.discarded:
+            journal.append(Discarded(wait.number, "ask_again"))
+            change = describe_change(read_wait(journal.history, wait).arguments or {}, arguments_of(call))
+            message = f"{call.name} was approved, but is now called differently: {change}"
+            raise StoplineError("approval_arguments_changed", message, location=call.location)
+
+
+def _is_unused_approval(scope: Scope, wait: Effect, tool: str) -> bool:
+    if wait.parent is not scope.effect or not _is_answered_approval(wait, tool):
+        return False
+    key, occurrence, *_ = wait.start.key.split(":")
+    was_made = scope.effect.find(("tool", tool, key, int(occurrence))) is not None
+    return not was_made and read_answer(scope.drive.journal.history, wait).verdict == "approve"
 
 
 def _is_answered_approval(wait: Effect, tool: str) -> bool:

@@ -75,15 +75,20 @@ async def invoke(
             async with deadline:
                 result = await _call(tool, scope, arguments)
     except ToolError as error:
+        if any(inner.start.risk != "read_only" and not inner.did_nothing for inner in effect.descendants()):
+            raise Fault(step_failed(tool.name, tool, error, fix)) from None  # a step of its own has acted
+        said = error.message if isinstance(error, StoplineError) else str(error)
         details = {"type": "ToolError", "tool": tool.name}
         refusal = StoplineError(
-            "tool_refused", str(error) or f"{tool.name} declined", details=details, location=where_raised(error)
+            "tool_refused", said or f"{tool.name} declined", details=details, location=where_raised(error)
         )
         refusal.__cause__ = error
         raise Fault(refusal, harmless=True) from None
     except StoplineError as error:
         raise Fault(error, retry_after=0) from None
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
         if isinstance(error, asyncio.CancelledError) and _is_being_cancelled(scope):
             raise
         if deadline and deadline.expired():

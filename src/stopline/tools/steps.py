@@ -105,8 +105,9 @@ def _prepare(
     signature, label = tool.signature, ""
     if "label" in kwargs and "label" not in signature.parameters:
         label = checks.text(kwargs.pop("label"), "label")
-    if tool.key is None and scope.drive.notes.setdefault(("step", tool.name), tool) is not tool:
-        _check_unambiguous(scope.drive.notes["step", tool.name], tool)
+    name = tool.step_name
+    if tool.key is None and (first := scope.drive.notes.setdefault(("step", name), tool)) is not tool:
+        _check_unambiguous(first, tool)
     if tool.key is None and not inspect.isfunction(tool.function):
         _check_unbound(tool.function)
     try:
@@ -119,7 +120,7 @@ def _prepare(
         ) from None
     if tool.key is not None:  # among the input, so that it also tells calls apart where people compare them
         given["(key)"] = canonical(tool.key, "The key")
-    call = Call("tool", tool.name, identity_of(given), given, label=label, site=site, accept=signature.result.load)
+    call = Call("tool", name, identity_of(given), given, label=label, site=site, accept=signature.result.load)
     classify(tool, call, risk_of(tool, arguments))
     call.reapprove = renewal(scope, tool, call)
     return call, arguments
@@ -158,16 +159,16 @@ def _check_unbound(function: Callable[..., Any]) -> None:
 
 
 def _check_unambiguous(first: AnyTool, second: AnyTool) -> None:
-    """Two tools that one factory made have one name, and only what they captured sets them apart."""
-    if getattr(first.function, "__code__", 0) is getattr(second.function, "__code__", 1) and _captured(
-        first
-    ) != _captured(second):
-        raise _needs_key(f"Two tools named {first.name} have captured different values")
+    """Only the order of their calls would tell two such functions apart, and an edit can change that."""
+    if first.function is not second.function and _captured(first) != _captured(second):
+        fix = "Give one of them its own name or key: stopline.tool(function, name=...)"
+        message = f"Two different functions are both steps named {first.step_name}"
+        raise StoplineError("missing_step_key", message, fix=fix)
 
 
 def _captured(tool: AnyTool) -> list[object]:
-    function: Any = tool.function
-    return [function.__closure__, function.__defaults__, function.__kwdefaults__]
+    parts = ("__code__", "__closure__", "__defaults__", "__kwdefaults__", "__module__")
+    return [getattr(tool.function, part, None) for part in parts]
 
 
 def _needs_key(message: str) -> StoplineError:

@@ -67,6 +67,7 @@ class Tool(Generic[P, R_co]):
         if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             message = f"A tool is a function that returns its result; got {function!r}"
             raise StoplineError("invalid_operation_handler", message, location=Site.of_caller().locate())
+        function, options = _beneath_any_tool(function, options)
         functools.update_wrapper(self, function, updated=())
         self.function, self.options, self.site = function, options, Site.of_caller()
         try:
@@ -85,6 +86,9 @@ class Tool(Generic[P, R_co]):
         checks.known(options, ToolOptions.__optional_keys__, "A tool")
         inner: Any = getattr(self.function, "func", self.function)
         self.name = checks.text(options.get("name", getattr(inner, "__name__", type(inner).__name__)), "A tool's name")
+        within = getattr(inner, "__qualname__", "").rpartition("<locals>.")[2].rpartition(".")[0]
+        self.step_name = f"{within}.{self.name}" if within and "name" not in options else self.name
+        """With its class, if it has one, so that `Mail.send` is never taken for `Sms.send`."""
         self.risk: Risk = checks.one_of(options.get("risk", "mutating"), RISKS, f"The risk of {self.name}")
         self.risk_rule = options.get("risk_rule")
         self._idempotency: Idempotency | None = options.get("idempotency")
@@ -125,6 +129,11 @@ class Tool(Generic[P, R_co]):
         return self.signature.schema(describe(self.function)[1])
 
     @property
+    def is_declared(self) -> bool:
+        """Its author has said whether it can be repeated."""
+        return self._idempotency is not None or self.risk == "read_only"
+
+    @property
     def idempotency(self) -> Idempotency:
         return self.idempotency_at(self.risk)
 
@@ -146,7 +155,7 @@ class Tool(Generic[P, R_co]):
         if instance is None:
             return self
         bound = Tool[..., R_co](cast("Any", self.function).__get__(instance, owner), **self.options)
-        if hasattr(instance, "__dict__"):
+        if hasattr(instance, "__dict__") and not isinstance(instance, type):
             instance.__dict__[self.function.__name__] = bound
         return bound
 
@@ -162,14 +171,26 @@ def tool(function: Callable[P, R] | None = None, /, **options: Unpack[ToolOption
     """Declare a function as a tool. Undeclared means unsafe: it has side effects, and is never repeated unasked."""
     if function is None:
         return functools.partial(tool, **options)
-    if isinstance(function, Tool):
-        inner = cast("Tool[P, R]", function)
-        return Tool(inner.function, **(inner.options | options))
     return Tool(function, **options)
 
 
 def read_only_copy(arguments: Arguments) -> Arguments:
     return MappingProxyType(copy.deepcopy(dict(arguments)))
+
+
+def _beneath_any_tool(function: Any, options: ToolOptions) -> tuple[Any, ToolOptions]:
+    """A tool, or a partial of one, keeps what it declared. Under a decorator, that would be lost in silence."""
+    inner: Any = getattr(function, "func", function)
+    if isinstance(inner, Tool):
+        plain = cast("Tool[..., Any]", inner).function
+        return (
+            plain if inner is function else functools.partial(plain, *function.args, **function.keywords)
+        ), inner.options | options
+    if isinstance(inspect.unwrap(inner, stop=lambda wrapped: isinstance(wrapped, Tool)), Tool):
+        message = f"{getattr(inner, '__name__', 'The function')} is a decorator around a tool"
+        fix = "Put @stopline.tool outermost, above the other decorators."
+        raise StoplineError("invalid_operation_handler", message, fix=fix, location=Site.of_caller().locate())
+    return function, options
 
 
 def _approval(setting: object, name: str) -> Approval | None:

@@ -1,5 +1,6 @@
 """A workflow: an async function that is run again from the top on every resume, with its finished steps replayed."""
 
+import asyncio
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -14,11 +15,12 @@ from stopline.runs.run import Run
 from stopline.runs.scope import Scope
 from stopline.runs.stream import RunStream
 from stopline.runs.target import Input, Options, ResumeOptions, StartOptions, Target, run_blocking
-from stopline.runs.values import Mismatch, join_object, split_object
+from stopline.runs.values import Mismatch, join_object, split_object, type_name
 from stopline.runs.waits import Answer
 from stopline.tools.approvals import ask_again_on_resume
-from stopline.tools.signature import Signature
+from stopline.tools.signature import Signature, describe
 from stopline.tools.steps import check_all_awaited
+from stopline.workflows import lint
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -69,22 +71,31 @@ class Workflow(Target[T], Generic[P, T]):
 
     async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run it, as a child of the current run if there is one, and return its output."""
-        return (await self.launch(self._input(args, kwargs), {})).output
+        return (await self.launch(self.write_input(args, kwargs), {})).output
 
     def parse_input(self, text: str | None, data: object) -> Input:
         if data is not None and not isinstance(data, dict):
             raise StoplineError("invalid_input", f"The input of {self.name} must be a JSON object of its arguments")
-        return self._input(() if text is None else (text,), cast("dict[str, Any]", data or {}))
+        return self.write_input(() if text is None else (text,), cast("dict[str, Any]", data or {}))
 
     def settings(self, options: Options) -> dict[str, Any]:
         model = options.get("model")
         return super().settings(options) | ({} if model is None else {"run_model": checks.text(model, "model")})
+
+    def describe(self) -> dict[str, Any]:
+        signature, (description, documented) = self._signature, describe(self.function)
+        return {
+            "description": description,
+            "parameters": signature.schema(documented),
+            "output": type_name(signature.result.annotation),
+        }
 
     def load_output(self, json: bytes) -> T:
         return self._signature.result.load(json)
 
     async def execute(self, scope: Scope, given: Input, options: Options) -> bytes:
         signature = self._signature
+        lint.arm()
         try:
             arguments = signature.arguments.load(join_object(given))
         except Mismatch as error:
@@ -95,7 +106,9 @@ class Workflow(Target[T], Generic[P, T]):
                 result = await signature.call(self.function, arguments)
             finally:
                 check_all_awaited(scope)
-        except (Exception, SystemExit) as error:
+        except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             failure = self._failure(error)
             ask_again_on_resume(scope, failure)
             raise failure from failure.__cause__
@@ -111,10 +124,10 @@ class Workflow(Target[T], Generic[P, T]):
 
     async def _start(self, args: Sequence[Any], kwargs: Mapping[str, Any], listener: Listener | None) -> Run[T]:
         names = self.start_options - self._signature.parameters.keys()
-        given = self._input(args, {name: value for name, value in kwargs.items() if name not in names})
+        given = self.write_input(args, {name: value for name, value in kwargs.items() if name not in names})
         return await self.launch(given, {name: value for name, value in kwargs.items() if name in names}, listener)
 
-    def _input(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Input:
+    def write_input(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Input:
         codec, what = self._signature.arguments, f"The input of {self.name}"
         try:
             arguments = codec.check(self._signature.bind(args, kwargs))

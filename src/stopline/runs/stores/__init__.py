@@ -7,6 +7,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from stopline.errors import StoplineError
+from stopline.runs.home import home, make_folder
 from stopline.runs.stores.base import Store, Summary
 from stopline.runs.stores.sqlite import SqliteStore
 
@@ -27,7 +28,12 @@ def open_store(url: str | None = None) -> Store:
         key = _key(path)
         store = _stores.get(key) if key else None
         if store is None:
-            _make_folder(Path(path).parent, is_home)
+            try:
+                make_folder(Path(path).parent, ignored=is_home)
+            except OSError as error:
+                raise StoplineError(
+                    "store_unavailable", f"The folder of the store {path} cannot be made: {error}"
+                ) from error
             store = SqliteStore(Path(path).resolve())
             if key := _key(path):
                 _stores[key] = store
@@ -43,7 +49,7 @@ def find_store(url: str | None = None) -> Store | None:
 def _locate(url: str | None) -> tuple[str, bool]:
     url = url or os.environ.get("STOPLINE_STORE")
     if not url:
-        return os.path.expanduser(os.environ.get("STOPLINE_HOME") or ".stopline") + "/store.db", True  # noqa: PTH111
+        return f"{home()}/store.db", True
     if not isinstance(url, str) or not url.startswith(_SQLITE) or url[len(_SQLITE) :] in ("", ":memory:"):  # pyright: ignore[reportUnnecessaryIsInstance]
         fix = "Name a file as sqlite:///relative.db or sqlite:////absolute/path.db."
         raise StoplineError("store_unavailable", f"{url!r} is not the URL of a SQLite file", fix=fix)
@@ -56,12 +62,3 @@ def _key(path: str) -> tuple[int, int, int] | None:
     except OSError:
         return None
     return os.getpid(), file.st_dev, file.st_ino
-
-
-def _make_folder(folder: Path, is_home: bool) -> None:
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if is_home and not any(folder.iterdir()):  # never hide files that the user keeps there
-            (folder / ".gitignore").write_text("*\n")
-    except OSError as error:
-        raise StoplineError("store_unavailable", f"The store's folder {folder} cannot be made: {error}") from error

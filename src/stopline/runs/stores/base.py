@@ -1,6 +1,6 @@
 """What a journal needs from a database."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -18,6 +18,25 @@ class Summary(NamedTuple):
     updated: int
     code: str | None
     driver: str
+    attempts: int
+    is_over: bool
+    """It completed, or was cancelled for good."""
+
+
+class FailureRow(NamedTuple):
+    """A failure's line in the list of failures, which also only repeats what a journal says."""
+
+    run_id: str
+    attempt: int
+    incident: str
+    at: int
+    code: str
+    cause: str
+    owner: str
+    target: str
+    message: str
+    file: str | None
+    line: int | None
 
 
 class Page(NamedTuple):
@@ -31,6 +50,7 @@ class Page(NamedTuple):
     number: int
     entries: bytes
     summary: Summary | None
+    failures: Sequence[FailureRow] = ()
 
 
 class Receipt(NamedTuple):
@@ -60,6 +80,24 @@ class Store(Protocol):
 
     def recent(self, limit: int, *, containing: str = "", status: Status | None = None) -> list[Summary]:
         """The newest runs first, by their recorded status. A limit of -1 is none."""
+        ...
+
+    def unfinished(self, limit: int) -> list[Summary]:
+        """Runs that are not over, those that changed last first."""
+        ...
+
+    def failures(self, limit: int, since: int, equal: Mapping[str, str]) -> list[tuple[FailureRow, Summary]]:
+        """The newest failures whose fields have these values, each with its run as it stands now."""
+        ...
+
+    def idle_since(self, before: int) -> list[Summary]: ...
+
+    def remove(self, run_ids: Sequence[str]) -> None:
+        """Delete runs whose claims the caller holds."""
+        ...
+
+    def check(self) -> list[str]:
+        """What is wrong with the stored data, if anything."""
         ...
 
     def request_cancel(self, run_id: str) -> None: ...

@@ -18,9 +18,27 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             updated INTEGER NOT NULL,
             code TEXT,
             driver TEXT NOT NULL,
+            attempts INTEGER NOT NULL,
+            is_over INTEGER NOT NULL,
             cancel_requested INTEGER NOT NULL DEFAULT 0
         )""",
         "CREATE INDEX runs_to_cancel ON runs (id) WHERE cancel_requested AND status = 'running'",
+        "CREATE INDEX runs_unfinished ON runs (updated) WHERE NOT is_over",
+        """CREATE TABLE failures (
+            number INTEGER PRIMARY KEY,
+            run_id TEXT NOT NULL,
+            attempt INTEGER NOT NULL,
+            incident TEXT NOT NULL,
+            at INTEGER NOT NULL,
+            code TEXT NOT NULL,
+            cause TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            target TEXT NOT NULL,
+            message TEXT NOT NULL,
+            file TEXT,
+            line INTEGER,
+            UNIQUE (run_id, attempt, incident)
+        )""",
         """CREATE TABLE pages (
             run TEXT NOT NULL,
             number INTEGER NOT NULL,

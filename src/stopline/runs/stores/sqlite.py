@@ -5,26 +5,29 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from stopline.errors import StoplineError
 from stopline.runs.history import Status
 from stopline.runs.stores import schema
-from stopline.runs.stores.base import Busy, Page, Receipt, Summary
+from stopline.runs.stores.base import Busy, FailureRow, Page, Receipt, Summary
 from stopline.runs.stores.claims import Claims
 
 T = TypeVar("T")
 
 _LONGEST_WAIT = 30.0
-_SUMMARIES = "SELECT id, kind, name, status, created, updated, code, driver FROM runs"
+_SUMMARY = ", ".join(f"runs.{name}" for name in Summary._fields)
+_SUMMARIES = f"SELECT {_SUMMARY} FROM runs"
+_FAILURE = ", ".join(f"failures.{name}" for name in FailureRow._fields)
 _CANCEL_REQUESTS = "SELECT id FROM runs INDEXED BY runs_to_cancel WHERE cancel_requested AND status = 'running'"
 _ADD_PAGE = "INSERT INTO pages VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-_SAVE_SUMMARY = """
-    INSERT INTO runs (id, kind, name, status, created, updated, code, driver) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-    ON CONFLICT (id) DO UPDATE
-    SET status = excluded.status, updated = excluded.updated, code = excluded.code, driver = excluded.driver"""
+_ADD_FAILURE = f"INSERT INTO failures VALUES (NULL{', ?' * len(FailureRow._fields)}) ON CONFLICT DO NOTHING"
+_SAVE_SUMMARY = f"""
+    INSERT INTO runs ({", ".join(Summary._fields)}) VALUES (?{", ?" * (len(Summary._fields) - 1)})
+    ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated = excluded.updated, code = excluded.code,
+        driver = excluded.driver, attempts = excluded.attempts, is_over = excluded.is_over"""
 
 
 class SqliteStore:
@@ -61,16 +64,32 @@ class SqliteStore:
         query = f"{_SUMMARIES} WHERE instr(id, ?) AND status = coalesce(?, status) ORDER BY number DESC LIMIT ?"
         return [Summary(*row) for row in self._read(query, containing, status, limit)]
 
-    def request_cancel(self, run_id: str) -> None:
-        def request() -> None:
-            with self._writing:
-                self._set_sync(True)
-                self._writer.execute("UPDATE runs SET cancel_requested = 1 WHERE id = ?", (run_id,))
+    def unfinished(self, limit: int) -> list[Summary]:
+        query = f"{_SUMMARIES} INDEXED BY runs_unfinished WHERE NOT is_over ORDER BY updated DESC LIMIT ?"
+        return [Summary(*row) for row in self._read(query, limit)]
 
-        try:
-            self._patiently(request)
-        except sqlite3.Error as error:
-            raise self._unavailable(error) from error
+    def failures(self, limit: int, since: int, equal: Mapping[str, str]) -> list[tuple[FailureRow, Summary]]:
+        names, width = [name for name in FailureRow._fields if name in equal], len(FailureRow._fields)
+        query = f"""
+            SELECT {_FAILURE}, {_SUMMARY} FROM failures CROSS JOIN runs ON runs.id = run_id
+            WHERE at >= ? {"".join(f"AND failures.{name} = ? " for name in names)}
+            ORDER BY failures.number DESC LIMIT ?"""
+        rows = self._read(query, since, *(equal[name] for name in names), limit)
+        return [(FailureRow(*row[:width]), Summary(*row[width:])) for row in rows]
+
+    def idle_since(self, before: int) -> list[Summary]:
+        return [Summary(*row) for row in self._read(f"{_SUMMARIES} WHERE updated <= ? ORDER BY number", before)]
+
+    def remove(self, run_ids: Sequence[str]) -> None:
+        keys = [(run_id,) for run_id in run_ids]
+        tables = {"pages": "run", "failures": "run_id", "runs": "id"}
+        self._change(*((f"DELETE FROM {table} WHERE {column} = ?", keys) for table, column in tables.items()))
+
+    def check(self) -> list[str]:
+        return [row[0] for row in self._read("PRAGMA quick_check(5)") if row[0] != "ok"]
+
+    def request_cancel(self, run_id: str) -> None:
+        self._change(("UPDATE runs SET cancel_requested = 1 WHERE id = ?", [(run_id,)]))
 
     def cancel_requests(self) -> Sequence[str]:
         return [row[0] for row in self._read(_CANCEL_REQUESTS)]
@@ -96,9 +115,25 @@ class SqliteStore:
             for page in pages:
                 if not db.execute(_ADD_PAGE, page[:3]).rowcount:
                     refused.append(page.run_id)
-                elif page.summary:
+                    continue
+                if page.summary:
                     db.execute(_SAVE_SUMMARY, page.summary)
+                if page.failures:
+                    db.executemany(_ADD_FAILURE, page.failures)
             return Receipt(refused, [row[0] for row in db.execute(_CANCEL_REQUESTS)])
+
+    def _change(self, *statements: tuple[str, Sequence[tuple[object, ...]]]) -> None:
+        def change() -> None:
+            with self._writing, self._writer as db:
+                self._set_sync(True)
+                db.execute("BEGIN IMMEDIATE")
+                for statement, rows in statements:
+                    db.executemany(statement, rows)
+
+        try:
+            self._patiently(change)
+        except sqlite3.Error as error:
+            raise self._unavailable(error) from error
 
     def _set_sync(self, sync: bool) -> None:
         # In WAL mode a FULL commit syncs the whole log, and with it the NORMAL commits that came before.
@@ -120,6 +155,7 @@ class SqliteStore:
                 db.execute("PRAGMA journal_mode = WAL")
                 schema.migrate(db, str(self.path))
             db.execute("PRAGMA synchronous = NORMAL")
+            db.execute("PRAGMA secure_delete = ON")  # what is pruned is overwritten
             db.execute("PRAGMA fullfsync = ON")  # a plain fsync on macOS stops at the drive's cache
         except BaseException:
             db.close()
