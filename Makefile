@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint docs bench
 
 demo: .venv/has-stopline
 	@$(BIN)/python examples/refund/demo.py
@@ -19,6 +19,14 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
+
+bench: .venv/has-stopline
+	$(BIN)/python benchmarks/run.py --setup
+	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/many_runs.py
+
+docs: .venv/has-stopline
+	$(BIN)/python -c 'from stopline.diagnose.explain import as_page; print(as_page(), end="")' > docs/errors.md
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stopline needs Python 3.11 or later: make PYTHON=python3.12 ...")'

@@ -1,5 +1,6 @@
 """Secrets stay out of everything that is stored or shown."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -77,3 +78,50 @@ def test_f29_neither_key_nor_credential_is_stored_or_shown(project, provider, mo
     everything += [path.read_bytes().decode("latin-1") for path in Path(".stopline").rglob("*") if path.is_file()]
     everything.append(repr(stopline.get_run(project.json("runs")[0]["run_id"]).events))
     assert not [text for text in everything if KEY in text or "marker-of-the-tool" in text]
+
+
+def test_a_planted_key_is_in_no_message_row_span_transcript_or_repro(project, provider, monkeypatch):
+    planted = {
+        "environment": "plain-marker-one",
+        "provider": "sk-marker" + "2" * 20,
+        "argument": "marker three",
+        "declared": "marker-four",
+    }
+    project.write("""
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+
+        DECLARED = stopline.secret("marker-" + "four")
+        out = open("watched.txt", "a", buffering=1)
+        tracing = TracerProvider()
+        tracing.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=out)))
+        stopline.instrument(tracing, content=True, paths=True, exceptions=True)
+        stopline.subscribe(lambda event: print(event, file=out))
+
+        def login(user: str) -> str:
+            return f"{user} has {DECLARED}"
+
+        def fetch(note: str, password: str) -> str:
+            raise PermissionError(f"{note} and {password} and {DECLARED} were refused")
+
+        agent = stopline.Agent("a", model="openai:m", tools=[login, fetch], approval="allow")
+    """)
+    arguments = {"note": planted["environment"], "password": planted["argument"]}
+    refusal = Raw({"error": {"message": f"Bad key {planted['provider']}"}}, 401)
+    provider.script(
+        refusal, Say(calls=[("login", {"user": planted["environment"]})]), Say(calls=[("fetch", arguments)])
+    )
+    monkeypatch.setenv("SHOP_TOKEN", planted["environment"])
+    outputs = [
+        project.cli("run", "app.py", f"Use {planted['environment']}", code=1),
+        project.cli("resume", "last", "--json", code=1),
+    ]
+    monkeypatch.delenv("SHOP_TOKEN")  # whoever looks into it later has another environment
+    written = [path.read_text() for path in Path(".stopline/runs").rglob("*") if path.is_file()]
+    shutil.rmtree(".stopline/runs")
+    for words in (["why"], ["show", "last", "--prompts"], ["errors"], ["runs"], ["repro", "last", "--force"]):
+        outputs += [project.cli(*words), project.cli(*words, "--json")]
+    files = [Path("watched.txt"), *Path("tests").iterdir(), *Path(".stopline").glob("*/**/*.*json*")]
+    everything = [done.stdout + done.stderr for done in outputs] + written + [path.read_text() for path in files]
+    assert len(files) > 8 and "execute_tool fetch" in files[0].read_text() and "were refused" in outputs[2].stdout
+    assert [place for place, marker in planted.items() if any(marker in text for text in everything)] == []

@@ -256,9 +256,7 @@ async def test_a_tools_background_task_outlives_it_and_holds_nothing_up():
 
 async def test_what_a_partial_has_bound_is_not_the_models():
     @stopline.tool(risk="read_only")
-    def pay(
-        cents: int, account: str, api_key: str = "live-123", size: Size = Size.SMALL
-    ) -> str:
+    def pay(cents: int, account: str, api_key: str = "live-123", size: Size = Size.SMALL) -> str:
         return f"{cents} from {account}"
 
     bound = functools.partial(pay, account="mine")

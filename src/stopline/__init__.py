@@ -1,6 +1,9 @@
 """Stopline: agents that stop at the fault, say why, and go on from there."""
 
 from stopline.agents import Agent
+from stopline.diagnose.inspection import inspect
+from stopline.diagnose.instrument import instrument
+from stopline.diagnose.preflight import preflight
 from stopline.errors import StepFailed, StoplineError, ToolError
 from stopline.errors.redaction import secret
 from stopline.runs.chance import now, random, sleep, uuid
@@ -8,6 +11,7 @@ from stopline.runs.control import cancel, get_run
 from stopline.runs.events import Event
 from stopline.runs.guards import Budget, Retry
 from stopline.runs.run import Run
+from stopline.runs.sinks import subscribe
 from stopline.runs.stream import RunStream
 from stopline.runs.usage import Usage
 from stopline.runs.waits import Answer, Wait
@@ -39,11 +43,15 @@ __all__ = [
     "ask",
     "cancel",
     "get_run",
+    "inspect",
+    "instrument",
     "now",
+    "preflight",
     "random",
     "secret",
     "sleep",
     "step",
+    "subscribe",
     "tool",
     "uuid",
     "workflow",

@@ -178,8 +178,9 @@ class Turn:
 
     def _ask_for_repair(self, asked: Effect, reply: Reply, mismatch: Mismatch, repairs: int) -> None:
         if repairs > self.max_repairs:
-            tries = "its answer does" if repairs == 1 else f"{repairs} answers do"
-            message = f"{self.model.name} replied, but {tries} not fit the output type: {mismatch}"
+            tries = f" in {repairs} tries" if repairs > 1 else ""
+            message = f"{self.model.name} gave no answer that fits the output type{tries}"
+            message += "".join(f"\n- {problem}" for problem in mismatch.problems)
             message += f"\nLast reply: {clip(redact(reply.text), 500)}"
             raise StoplineError("invalid_result", message, details={"problems": mismatch.problems, "reply": reply.text})
         if self.scope.effect.find(("model", MODEL_CALL, model_key([asked]), 0)) is None:
@@ -194,7 +195,7 @@ class Turn:
     def _check_request(self) -> None:
         used = self.scope.record.requests
         if used >= self.max_turns:
-            message = f"The agent has made {used} model calls with no answer, and max_turns is {self.max_turns}"
+            message = f"The agent has no answer after model call {used}, and max_turns is {self.max_turns}"
             raise StoplineError("max_model_turns_exceeded", message, details={"limit": self.max_turns, "used": used})
         check_budgets(self.scope.effect, self.model.tariff, self.scope.drive.journal.clock.now())
 
@@ -204,7 +205,7 @@ class Turn:
             message = f"The model keeps calling tools that do not exist, last {name!r}. It has: {known}"
             raise StoplineError("unknown_operation", message)
         if self.max_tool_calls is not None and tool_calls > self.max_tool_calls:
-            message = f"The model has asked for {tool_calls} tool calls, and max_tool_calls is {self.max_tool_calls}"
+            message = f"The model asks for tool call {tool_calls}, and max_tool_calls is {self.max_tool_calls}"
             raise StoplineError(
                 "max_tool_calls_exceeded", message, details={"limit": self.max_tool_calls, "used": tool_calls}
             )

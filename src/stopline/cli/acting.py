@@ -1,6 +1,7 @@
 """The commands that start a run, or take one further."""
 
 import asyncio
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any
 import msgspec
 
 from stopline.cli.driving import Driver, user_name
-from stopline.cli.lookup import find_run, load_target, recorded_target
+from stopline.cli.lookup import find_run
 from stopline.cli.report import EXIT_CODES, Report
 from stopline.errors import StoplineError
 from stopline.runs import control
@@ -17,22 +18,20 @@ from stopline.runs.answers import answerable, not_pending
 from stopline.runs.entries import WaitKind
 from stopline.runs.guards import Budget
 from stopline.runs.history import is_over, root_id
+from stopline.runs.home import home
 from stopline.runs.launch import check_id
+from stopline.runs.loading import load_target, recorded_target
 from stopline.runs.run import Run
 from stopline.runs.stores import Store, open_store
-from stopline.runs.target import Target
+from stopline.runs.target import Input, Target
 from stopline.runs.values import decode
 from stopline.runs.waits import Answer, Wait
 
 
 def run(args: Namespace, report: Report) -> int:
     """Start an agent or a workflow."""
-    data = None if args.input is None else _json(args.input, "--input")
-    text = _read_stdin() if args.text == "-" else args.text
-    if text is not None and text.encode(errors="replace").decode() != text:
-        raise StoplineError("invalid_input", "The input is not UTF-8 text", fix="Set the terminal's encoding to UTF-8.")
-    target = load_target(args.target)
-    given, options = target.parse_input(text, data), _options(args, target)
+    target, given = target_and_input(args)
+    options = run_options(args, target)
     return Driver(target, open_store(), options, report).start(given, args.id)
 
 
@@ -87,6 +86,15 @@ def cancel(args: Namespace, report: Report) -> int:
     return EXIT_CODES.get(stopped.status, 1)
 
 
+def target_and_input(args: Namespace) -> tuple[Target[Any], Input]:
+    data = None if args.input is None else _json(args.input, "--input")
+    text = _read_stdin() if args.text == "-" else args.text
+    if text is not None and text.encode(errors="replace").decode() != text:
+        raise StoplineError("invalid_input", "The input is not UTF-8 text", fix="Set the terminal's encoding to UTF-8.")
+    target = load_target(args.target)
+    return target, target.parse_input(text, data)
+
+
 def _settle(args: Namespace, report: Report, kind: WaitKind, respond: Callable[[Wait, str | None], Answer]) -> int:
     store, found = _root(args, report)
     if found.status == "running":
@@ -119,8 +127,10 @@ def _settle(args: Namespace, report: Report, kind: WaitKind, respond: Callable[[
 
 
 def _go_on(args: Namespace, report: Report, store: Store, found: Run[Any], answers: list[Answer]) -> int:
-    target = load_target(args.target) if args.target else recorded_target(store, found)
-    return Driver(target, store, _options(args, target), report).resume(found.id, answers)
+    if os.environ.get("STOPLINE_HOME"):
+        os.environ["STOPLINE_HOME"] = home()  # it may be relative, and the working directory is about to change
+    target = load_target(args.target) if args.target else recorded_target(store, found.journal)
+    return Driver(target, store, run_options(args, target), report).resume(found.id, answers)
 
 
 def _root(args: Namespace, report: Report) -> tuple[Store, Run[Any]]:
@@ -129,15 +139,15 @@ def _root(args: Namespace, report: Report) -> tuple[Store, Run[Any]]:
     return store, control.read(store, root_id(run_id))
 
 
-def _options(args: Namespace, target: Target[Any]) -> dict[str, Any]:
-    given = {name: getattr(args, name) for name in ("model", "max_turns", "max_tool_calls", "timeout")}
+def run_options(args: Namespace, target: Target[Any]) -> dict[str, Any]:
+    given = {name: getattr(args, name, None) for name in ("model", "max_turns", "max_tool_calls", "timeout")}
     options = {name: value for name, value in given.items() if value is not None}
     for name in options.keys() - target.resume_options:
         raise StoplineError(
             "invalid_usage", f"--{name.replace('_', '-')} is for agents, and {target.name} is a {target.kind}"
         )
     try:
-        options |= {"budget": _budget(args.budget)} if args.budget else {}
+        options |= {"budget": _budget(args.budget)} if getattr(args, "budget", None) else {}
         target.settings(options)
         if getattr(args, "id", None) is not None:
             check_id(args.id)

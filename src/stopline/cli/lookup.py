@@ -1,27 +1,12 @@
-"""From what the user typed to a run, and to the code that it runs."""
+"""From what the user typed to a run."""
 
-import importlib
-import os
 import sys
-from collections.abc import Callable
-from pathlib import Path
-from types import ModuleType
-from typing import Any, cast
 
-import msgspec
-
-from stopline.errors import StoplineError, near
-from stopline.errors.error import summarize
-from stopline.errors.location import where_raised
+from stopline.errors import StoplineError
 from stopline.errors.render import printable
 from stopline.runs.control import not_found, store_with
 from stopline.runs.history import CHILD_MARK
-from stopline.runs.origin import Origin
-from stopline.runs.run import Run
 from stopline.runs.stores import Store
-from stopline.runs.target import IMPORTING, Target
-
-_NAME_IT = "Say where it is with --target app.py:name. Or record an answer with --no-resume, and resume from Python."
 
 
 def find_run(typed: str) -> tuple[Store, str]:
@@ -41,90 +26,3 @@ def find_run(typed: str) -> tuple[Store, str]:
     if part != "last":
         print(printable(f"{part!r} is run {matches[0].id}"), file=sys.stderr)
     return store, matches[0].id + mark + child
-
-
-def load_target(typed: str) -> Target[Any]:
-    """`app.py:name` or `package.module:name`. The name may be left out if the module has only one target."""
-    source, _, variable = typed.rpartition(":") if ":" in typed and not typed.endswith(".py") else (typed, "", "")
-    if source.endswith(".py") or "/" in source:
-        return _pick(_import_file(Path(source)), variable)
-    return _pick(_import_module(source, Path.cwd()), variable)
-
-
-def recorded_target(store: Store, run: Run[Any]) -> Target[Any]:
-    """The target that started a run. The process moves to the folder that it was started in."""
-    root = run.journal.root
-    recorded = root.record and root.record.options.get("origin")
-    if not recorded:
-        message = f"{root.start.name} was not in a variable at the top of a module, so it cannot be found from the run"
-        raise StoplineError("target_not_found", message, fix=_NAME_IT, run_id=run.id)
-    origin = msgspec.convert(recorded, Origin)
-    directory = store.folder / origin.directory
-    if directory.is_dir():
-        os.chdir(directory)  # where its tools' relative paths lead
-    file = Path(origin.file).absolute()
-    try:
-        if not origin.module:
-            return _pick(_import_file(file), origin.variable)
-        depth = origin.module.count(".") + (file.name == "__init__.py")
-        return _pick(_import_module(origin.module, file.parents[depth]), origin.variable)
-    except StoplineError as error:
-        if error.code == "target_not_found":
-            raise StoplineError(error.code, error.message, fix=_NAME_IT, run_id=run.id) from None
-        raise
-
-
-def _import_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        siblings = (str(other) for other in path.parent.glob("*.py"))
-        raise StoplineError("target_not_found", f"There is no file {path}.{near(str(path), siblings)}")
-    path = path.absolute()
-    name = path.stem if path.stem not in sys.modules else f"{path.stem}_target"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    sys.path.insert(0, str(path.parent))
-    # Compiled afresh, as Python does with a script: cached bytecode can miss an edit made within the same second.
-    _guarded(lambda: exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module)), path.name)
-    return module
-
-
-def _import_module(name: str, root: Path) -> ModuleType:
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise StoplineError("target_not_found", f"{name!r} is neither a Python file nor a module")
-    sys.path.insert(0, str(root))
-    _guarded(lambda: importlib.import_module(name), name)
-    return sys.modules[name]
-
-
-def _guarded(load: Callable[[], object], name: str) -> None:
-    token = IMPORTING.set(True)
-    try:
-        load()
-    except StoplineError as error:
-        raise error.at(where_raised(error)) from None
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise StoplineError("target_not_found", f"There is no module {error.name}") from None
-        is_in_package = isinstance(error, ImportError) and name.endswith(".py")
-        fix = (
-            "Install what it needs. If the file is part of a package, name it as package.module:name."
-            if is_in_package
-            else None
-        )
-        raise StoplineError(
-            "target_import_failed", f"Importing {name} raised {summarize(error)}", fix=fix, cause=error
-        ) from error
-    finally:
-        IMPORTING.reset(token)
-
-
-def _pick(module: ModuleType, variable: str) -> Target[Any]:
-    targets = {name: cast("Target[Any]", value) for name, value in vars(module).items() if isinstance(value, Target)}
-    target = targets.get(variable) if variable or len(targets) != 1 else next(iter(targets.values()))
-    if target is None:
-        problem = (
-            f"has no agent or workflow in a variable {variable!r}" if variable else "does not have exactly one target"
-        )
-        raise StoplineError("target_not_found", f"{module.__name__} {problem}. It has: {', '.join(targets) or 'none'}")
-    target.birthplace.prefer(vars(module))
-    return target

@@ -1,13 +1,16 @@
 """The commands and their options."""
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, NoReturn, get_args
 
-from stopline.cli import acting, viewing
+from stopline.cli import acting, diagnosing, viewing
 from stopline.cli.report import Report
 from stopline.errors import StoplineError
+from stopline.errors.catalog import Owner
 from stopline.runs.history import Status
 
 Command = Callable[[argparse.Namespace, Report], int]
@@ -50,9 +53,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         return added
 
     run = add(acting.run, run=False)
-    run.add_argument("target", metavar="TARGET", help="app.py:name or package.module:name")
-    run.add_argument("text", metavar="INPUT", nargs="?", help="the message, or - to read it from stdin")
-    run.add_argument("--input", metavar="JSON", help='a workflow\'s arguments, or an agent\'s {"input", "context"}')
+    _add_target(run)
     run.add_argument("--id", help="the run's id; the same id and input attach to that run")
     _add_limits(run)
 
@@ -60,7 +61,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     runs.add_argument("--status", choices=get_args(Status), help="only runs with this status")
     runs.add_argument("--limit", type=count, default=20, metavar="N", help="at most this many (default 20)")
 
-    add(viewing.show)
+    add(viewing.show).add_argument("--prompts", action="store_true", help="also every prompt, reply and result in full")
     _add_resume(add(acting.resume))
 
     approve, deny, answer, resolve = map(add, (acting.approve, acting.deny, acting.answer, acting.resolve))
@@ -83,6 +84,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         _add_resume(settle)
 
     add(acting.cancel)
+    _add_diagnosis(lambda command: add(command, run=False))
     # Parsed by the command's own parser, which unlike the top one takes options between its positional arguments.
     words = list(arguments)
     if wants_json(words):
@@ -95,6 +97,54 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 def wants_json(arguments: Sequence[str]) -> bool:
     """Known before parsing, so that a usage error can be JSON too."""
     return "--json" in takewhile(lambda word: word != "--", arguments)
+
+
+def _add_diagnosis(add: Callable[[Command], argparse.ArgumentParser]) -> None:
+    add(diagnosing.why).add_argument("run", metavar="RUN", nargs="?", help="by default, the latest that is not over")
+    add(diagnosing.explain).add_argument("code", metavar="CODE", nargs="?")
+
+    errors = add(diagnosing.errors)
+    for name in ("code", "cause", "target", "run"):
+        errors.add_argument(f"--{name}", help=f"only failures with this {name}")
+    errors.add_argument("--owner", choices=get_args(Owner), help="only failures with this owner")
+    errors.add_argument("--since", type=duration, metavar="AGE", help="only the last 30m, 12h, 7d and so on")
+    errors.add_argument("--open", action="store_true", help="only failures of runs that are not over")
+    errors.add_argument("--limit", type=count, default=500, metavar="N", help="the latest so many (default 500)")
+
+    _add_target(add(diagnosing.inspect), with_input=False)
+    _add_target(preflight := add(diagnosing.preflight))
+    preflight.add_argument("--model", metavar="PROVIDER:NAME")
+
+    repro = add(diagnosing.repro)
+    repro.add_argument("run", metavar="RUN")
+    repro.add_argument("--out", type=Path, metavar="FOLDER", help="where to write (default: the project's tests/)")
+    repro.add_argument("--target", help="app.py:name, if the run's code has moved or cannot be found")
+    repro.add_argument("--force", action="store_true", help="replace an earlier test of this run")
+
+    add(diagnosing.doctor).add_argument("--fix", action="store_true", help="mend what can be mended without loss")
+
+    prune = add(diagnosing.prune)
+    prune.add_argument(
+        "--older-than", type=duration, default="30d", metavar="AGE", help="since its last change (default 30d)"
+    )
+    prune.add_argument("--unfinished", action="store_true", help="also runs that could still go on")
+    prune.add_argument("--dry-run", action="store_true", help="only list them")
+
+
+def _add_target(parser: argparse.ArgumentParser, *, with_input: bool = True) -> None:
+    parser.add_argument("target", metavar="TARGET", help="app.py:name or package.module:name")
+    if with_input:
+        parser.add_argument("text", metavar="INPUT", nargs="?", help="the message, or - to read it from stdin")
+        parser.add_argument(
+            "--input", metavar="JSON", help='a workflow\'s arguments, or an agent\'s {"input", "context"}'
+        )
+
+
+def duration(text: str) -> float:
+    """A bare number is refused: whoever types 30 and means days must not lose all but half a minute."""
+    if not (match := re.fullmatch(r"0|(\d{1,9}(?:\.\d+)?)([smhdw])", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} needs a number and a unit, as in 90s, 30m, 12h, 7d or 2w")
+    return float(match[1] or 0) * {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}[match[2] or "s"]
 
 
 def count(text: str) -> int:

@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from stopline.cli.report import as_call
+from stopline.cli.text import as_call
 from stopline.errors.redaction import redact
 from stopline.errors.render import printable
 from stopline.runs.events import Event

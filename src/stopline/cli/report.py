@@ -7,6 +7,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from stopline.cli.text import as_call, as_commands
+from stopline.diagnose.why import commands_for
 from stopline.errors import StoplineError
 from stopline.errors.render import place, printable, render
 from stopline.runs.control import get_run
@@ -62,6 +64,8 @@ class Report:
             self.result(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False, indent=2))
         else:
             self.say(advice(run))
+        for name, text in run.trail.notes():
+            self.say(f"{name}: {text}")
         return EXIT_CODES.get(run.status, 1)
 
     def error(self, error: StoplineError) -> int:
@@ -72,7 +76,10 @@ class Report:
             self.data(document(run) | {"error": error.to_dict()})
         else:
             trace = error.failure.traceback if error.code == "internal_error" else None
-            self.say((trace or "") + render(error))
+            more = (
+                f"\n   = more: stopline why {shlex.quote(error.run_id)}" if error.run_id and error.trail.notes() else ""
+            )
+            self.say((trace or "") + render(error) + more)
         return {"invalid_usage": 2, "cancelled": 130}.get(error.code, 1)
 
 
@@ -104,7 +111,7 @@ def advice(run: Run[Any]) -> str:
     if not run.pending:
         state = "has its answers" if run.status == "waiting" else "was interrupted: its process died"
         return f"Run {run.id} {state}.\n  stopline resume {name}"
-    blocks = [f"{describe(wait)}\n{_commands(wait, name)}" for wait in run.pending]
+    blocks = [f"{describe(wait)}\n{as_commands(commands_for(wait, name))}" for wait in run.pending]
     return "\n\n".join([f"Run {run.id} is waiting.", *blocks])
 
 
@@ -127,35 +134,7 @@ def describe(wait: Wait) -> str:
     return f"{wait.id} {wait.code or wait.kind}: " + "\n".join(lines).replace("\n", "\n    ")
 
 
-def as_call(name: str, arguments: dict[str, Any]) -> str:
-    written = (
-        f"{key if key.isidentifier() else json.dumps(key)}={json.dumps(value, ensure_ascii=False)}"
-        for key, value in arguments.items()
-    )
-    return f"{name}({', '.join(written)})"
-
-
 def usage_line(usage: Usage) -> str:
     cost = "" if usage.cost is None else f", ${usage.cost:.4f}" if usage.cost >= 0.001 else f", ${usage.cost:.6f}"
     calls = f"{usage.requests} model call{'s' * (usage.requests != 1)}"
     return f"{calls}, {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}"
-
-
-def _commands(wait: Wait, run: str) -> str:
-    which = f"{run} {wait.id}"
-    commands = {
-        "approval": [(f"approve {which}", ""), (f"deny {which}", "add --continue to tell the model and go on")],
-        "question": [(f"answer {which} TEXT", "")],
-        "unknown_outcome": [
-            (f"resolve {which} --result JSON", "it acted, with this result"),
-            (f"resolve {which} --retry", "make the call again"),
-            (f"resolve {which} --fail", "it did not act; go on without it"),
-        ],
-        "divergence": [
-            (f"resolve {which} --same", "reuse the recorded call"),
-            (f"resolve {which} --new", "make this one too"),
-        ],
-        "timer": [(f"resume {run}", "when it is due")],
-    }[wait.kind]
-    width = max(len(command) for command, _ in commands)
-    return "\n".join(f"  stopline {command:{width}}  {note and '# ' + note}".rstrip() for command, note in commands)

@@ -1,20 +1,21 @@
 """The commands that only read."""
 
 import json
+import textwrap
 from argparse import Namespace
-from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 from stopline.cli.lookup import find_run
-from stopline.cli.report import Report, advice, as_call, document, usage_line
-from stopline.errors.redaction import Redactor
+from stopline.cli.report import Report, advice, document, usage_line
+from stopline.cli.text import as_call, brief, local, table
+from stopline.diagnose.inspection import inspect
+from stopline.diagnose.why import restore_evidence
+from stopline.errors.redaction import redact
 from stopline.errors.render import clip, printable
 from stopline.runs import control
 from stopline.runs.run import Run
 from stopline.runs.stores import Store, Summary, find_store
-from stopline.runs.timeline import timeline
-from stopline.runs.waits import moment
+from stopline.runs.waits import iso_time
 
 _WIDTH = 100
 
@@ -28,9 +29,9 @@ def runs(args: Namespace, report: Report) -> int:
         report.data(rows)
     elif rows:
         cells = [
-            (row["run_id"], row["status"], row["target"], _local(row["created_at"]), row["code"] or "") for row in rows
+            (row["run_id"], row["status"], row["target"], local(row["created_at"]), row["code"] or "") for row in rows
         ]
-        report.result(_table([("RUN", "STATUS", "TARGET", "STARTED", "ERROR"), *cells]))
+        report.result(table([("RUN", "STATUS", "TARGET", "STARTED", "ERROR"), *cells]))
     else:
         report.say("There are no runs" + (f" that are {args.status}." if args.status else " yet."))
     return 0
@@ -39,13 +40,12 @@ def runs(args: Namespace, report: Report) -> int:
 def show(args: Namespace, report: Report) -> int:
     """Show a run's calls, tokens and cost."""
     run = control.read(*find_run(args.run))
-    redactor, start = Redactor(), run.effect.start
-    given, steps = redactor.data(run.journal.arguments(run.effect)), redactor.data(timeline(run.journal, run.effect))
+    view, (evidence, _) = inspect(run), restore_evidence(run)
     if report.as_json:
-        facts = {"target": start.name, "kind": start.kind, "created_at": _iso(start.at), "attempts": run.effect.tries}
-        report.data(redactor.data(document(run)) | facts | {"input": given, "timeline": steps})
+        usual = document(run)
+        report.data(view | {"usage": usual["usage"], "pending": usual["pending"], "evidence": evidence})
     else:
-        report.result(printable("\n\n".join(_sections(run, given, steps))))
+        report.result(printable("\n\n".join(_sections(run, view, args.prompts))))
     return 0
 
 
@@ -62,27 +62,38 @@ def _row(store: Store, summary: Summary) -> dict[str, Any]:
         "status": control.live_status(store, summary),
         "target": summary.name,
         "kind": summary.kind,
-        "created_at": _iso(summary.created),
-        "updated_at": _iso(summary.updated),
+        "created_at": iso_time(summary.created),
+        "updated_at": iso_time(summary.updated),
         "code": summary.code,
     }
 
 
-def _sections(run: Run[Any], given: dict[str, Any], steps: list[dict[str, Any]]) -> list[str]:
+def _sections(run: Run[Any], view: dict[str, Any], with_prompts: bool) -> list[str]:
+    given, steps = view["input"], view["timeline"]
     start, resumes = run.effect.start, run.effect.tries - 1
     facts = [
         ("run", run.id),
         ("target", start.name),
         ("status", run.status),
-        ("started", _local(_iso(start.at)) + (f", resumed {resumes} time{'s' * (resumes > 1)}" if resumes else "")),
-        *((name, _brief(value)) for name, value in given.items()),
+        ("started", local(iso_time(start.at)) + (f", resumed {resumes} time{'s' * (resumes > 1)}" if resumes else "")),
+        *((name, brief(value)) for name, value in given.items()),
         *([("usage", usage_line(run.usage))] if run.usage.requests else []),
     ]
-    sections = [_table(facts), *([_table([_cells(step) for step in steps])] if steps else [])]
+    sections = [table(facts), *([table([_cells(step) for step in steps])] if steps else [])]
+    sections += [_in_full(step) for step in steps if with_prompts]
     if run.status != "completed":
-        return [*sections, advice(run)]
-    output = Redactor().data(document(run)["output"])
+        return [*sections, redact(advice(run))]
+    output = view["output"]
     return [*sections, output if isinstance(output, str) else json.dumps(output, ensure_ascii=False, indent=2)]
+
+
+def _in_full(step: dict[str, Any]) -> str:
+    facts = {**step["arguments"], **{name: step[name] for name in ("result", "error") if step[name] is not None}}
+    lines = (
+        f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for name, value in facts.items()
+    )
+    return f"{step['id']} {step['label'] or step['name']}\n" + textwrap.indent("\n".join(lines), "    ")
 
 
 def _cells(step: dict[str, Any]) -> tuple[str, ...]:
@@ -90,7 +101,7 @@ def _cells(step: dict[str, Any]) -> tuple[str, ...]:
     if step["kind"] == "model":
         parts: list[dict[str, Any]] = result["content"] if result else []
         calls = ", ".join(part["name"] for part in parts if part["type"] == "tool_call")
-        said = f"calls {calls}" if calls else _brief("".join(part.get("text", "") for part in parts))
+        said = f"calls {calls}" if calls else brief("".join(part.get("text", "") for part in parts))
         what = f"{name} → {said}" if result else name
     elif step["id"].startswith("w"):
         answer = result and " ".join(
@@ -99,7 +110,7 @@ def _cells(step: dict[str, Any]) -> tuple[str, ...]:
         what = (step["arguments"].get("question") or name) + (f" → {answer}" if answer else "")
     else:
         what = clip(as_call(name, step["arguments"]), _WIDTH) + (
-            f" → {_brief(result)}" if step["status"] == "completed" else ""
+            f" → {brief(result)}" if step["status"] == "completed" else ""
         )
     if step["error"]:
         what += f" → {step['error']['code']}: {step['error']['message']}"
@@ -114,21 +125,3 @@ def _cells(step: dict[str, Any]) -> tuple[str, ...]:
         tokens,
         clip(" ".join(what.split()), 2 * _WIDTH),
     )
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width) for row in rows)
-    return printable("\n".join(line.rstrip() for line in lines))
-
-
-def _brief(value: object) -> str:
-    return clip(json.dumps(value, ensure_ascii=False), _WIDTH)
-
-
-def _iso(milliseconds: int) -> str:
-    return moment(milliseconds / 1000).isoformat(timespec="milliseconds")
-
-
-def _local(iso: str) -> str:
-    return f"{datetime.fromisoformat(iso).astimezone():%F %T}"

@@ -14,8 +14,14 @@ class Code(NamedTuple):
     """`{run}` stands for the id of the run."""
 
 
+class _Catalog(dict[str, Code]):
+    def __missing__(self, code: str) -> Code:
+        """A journal may come from a later version, which has more codes."""
+        return Code("execution", "author", f"This version of Stopline has no code {code}.", "See: stopline why {run}")
+
+
 # fmt: off
-CATALOG: dict[str, Code] = {
+CATALOG = _Catalog({
     # Defining
     "invalid_spec": Code(
         "compile", "author", "An option of an agent, tool, workflow or run is missing, unknown or out of range.",
@@ -254,7 +260,7 @@ CATALOG: dict[str, Code] = {
     "internal_error": Code(
         "execution", "stopline", "Stopline itself raised an exception that has no code. This is a bug.",
         "Report it, with what this prints: stopline why {run}"),
-}
+})
 # fmt: on
 
 _CAUSES = {

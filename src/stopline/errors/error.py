@@ -1,6 +1,7 @@
 """The error type. Its facts are a plain value, so that they read the same live, on replay and in another process."""
 
 import linecache
+import re
 import shlex
 import uuid
 from collections.abc import Iterable, Mapping
@@ -60,8 +61,9 @@ class StoplineError(Exception):
         details: Mapping[str, Any] | None = None,
         cause: BaseException | None = None,
         run_id: str | None = None,
+        secrets: Iterable[str] = (),
     ) -> None:
-        redactor = Redactor()
+        redactor = Redactor(also=secrets)
         self.failure = Failure(
             code,
             redactor.text(_encodable(message or CATALOG[code].meaning)),
@@ -174,14 +176,17 @@ class _StepRefused(StepFailed, ToolError):
 
 def fix_for(code: str, run_id: str | None, fix: str | None = None) -> str:
     """The advice for a code, with commands that can be pasted into a shell."""
-    return (fix or CATALOG[code].fix).replace("{run}", shlex.quote(run_id) if run_id else "RUN")
+    advice = fix or CATALOG[code].fix
+    if run_id is None:  # there is nothing to resume
+        advice = re.sub(r",? (?:and )?then: stopline resume \{run\}.*", ".", advice)
+    return advice.replace("{run}", shlex.quote(run_id or "RUN"))
 
 
 def near(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message that suggests the closest known names, or nothing."""
     from difflib import get_close_matches
 
-    matches = get_close_matches(name, list(known), n=3)
+    matches = get_close_matches(name, list(known), n=2, cutoff=0.65)
     return f" Did you mean {' or '.join(map(repr, matches))}?" if matches else ""
 
 

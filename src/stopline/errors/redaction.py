@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, cast
 
@@ -14,6 +14,7 @@ _NAMES_A_PLACE = re.compile(r"_(?:FILE|PATH|DIR|URL|NAME)$", re.I)
 _SECRET_WORD = r"(?:api[_-]?key|authorization|bearer|password|secret|token)"
 _SECRET_FIELD = re.compile(rf"(?:^|[_\-. ]|(?-i:(?<=[a-z])(?=[A-Z]))){_SECRET_WORD}$", re.I)
 _UNMASKED = r"(?![\"']?\[REDACTED:)"
+_NO_TYPE = r"(?! ?(?:str|bytes|SecretStr|None)\b)"  # as in a line of source
 _VALUE = rf"""{_UNMASKED}(?:"[^"\n]*"|'[^'\n]*'|[^\s,;&"']+)"""
 
 # Group 1, where there is one, is the lead-in that stays. Each pattern is anchored or bounded, so time is linear.
@@ -25,7 +26,7 @@ _PATTERNS = (
     ("jwt", r"(?<![\w-])eyJ[\w-]+\.eyJ[\w-]+\.[\w-]*"),
     ("connection-string", rf"(://){_UNMASKED}[^\s:/@]{{0,256}}:[^\s/]{{1,256}}(?=@)"),
     ("bearer", r"(?i)(\bbearer )[\w.~+/=-]{6,}"),
-    ("password", rf"(?i)((?:password|passwd|pwd|secret) ?[=:] ?){_VALUE}"),
+    ("password", rf"(?i)((?:password|passwd|pwd|secret) ?[=:] ?){_NO_TYPE}{_VALUE}"),
     ("api-key", rf"(?i)(token=){_VALUE}"),
     ("api-key", r"""(?i)((?:api[ _-]?key|token|secret|auth)[\w-]{0,40}["']? ?[:=] ?["']?)[\w-]{32,}"""),
     ("cli-secret", rf"(?i)(--(?:token|password|secret|api-key)=){_VALUE}"),
@@ -67,16 +68,34 @@ def protect_key(key: str) -> None:
         secret(key)
 
 
+def declared_secrets() -> tuple[str, ...]:
+    return tuple(_declared)
+
+
+def environment_secrets() -> list[str]:
+    values = (os.environ.get(name, "").strip() for name in os.environ if _holds_secret(name))
+    return [value for value in values if len(value) >= _SHORTEST_SECRET]
+
+
+def secrets_in(value: Any, is_secret: bool = False) -> Iterator[str]:
+    """The text under keys such as `password`, so that it can be masked where it turns up without its key."""
+    if isinstance(value, str):
+        yield from [value] if is_secret and len(value) >= _SHORTEST_SECRET // 2 else []
+    elif isinstance(value, dict):
+        for key, item in cast("dict[str, Any]", value).items():
+            yield from secrets_in(item, is_secret or bool(_SECRET_FIELD.search(key)))
+    elif isinstance(value, list):
+        for item in cast("list[Any]", value):
+            yield from secrets_in(item, is_secret)
+
+
 class Redactor:
     """Reads the environment once, for use on many values."""
 
-    def __init__(self, *, for_decision: bool = False) -> None:
+    def __init__(self, *, for_decision: bool = False, also: Iterable[str] = ()) -> None:
         """With `for_decision`, text that only poses as a secret is shown: a model must not hide what it asks for."""
         self._for_decision = for_decision
-        known = dict.fromkeys(tuple(_declared), "secret")
-        for name in os.environ:
-            if _holds_secret(name) and len(value := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET:
-                known[value] = "env"
+        known = dict.fromkeys((*_declared, *also), "secret") | dict.fromkeys(environment_secrets(), "env")
         self._known = sorted(known.items(), key=lambda item: -len(item[0]))
 
     def text(self, text: str) -> str:

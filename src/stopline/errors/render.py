@@ -43,9 +43,11 @@ def warn(warning: StoplineError) -> None:
 
 
 def place(location: Location) -> str:
-    path = Path(location.file)
-    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    return f"{shown}:{location.line}:{location.column}"
+    return f"{relative(location.file)}:{location.line}:{location.column}"
+
+
+def relative(path: str) -> str:
+    return path.removeprefix(f"{Path.cwd()}/")
 
 
 def _excerpt(location: Location, source: str | None) -> tuple[list[str], str]:

@@ -34,8 +34,8 @@ async def ask_outcome(scope: Scope, subject: Effect, location: Location | None) 
 def outcome_question(history: History, subject: Effect, location: Location | None) -> tuple[Call, Wait]:
     start = subject.start
     if subject.is_unrepeatable or not subject.children:
-        what = f"raised ({subject.outcome.failure.message})" if isinstance(subject.outcome, Failed) else "was cut off"
-        message = f"{start.name} {what}, and may have acted"
+        what = subject.outcome.failure.message if isinstance(subject.outcome, Failed) else f"{start.name} was cut off"
+        message = f"{what}. It may have acted"
     else:
         message = f"{start.name} did not finish, but had made a call that cannot be repeated"
     wait = Wait(

@@ -133,6 +133,26 @@ class Shared(_Entry):
     value: Raw
 
 
-Entry = Started | Restarted | Completed | Failed | Stopped | Abandoned | Discarded | Moved | Excused | Noted | Shared
+class Sensitive(_Entry):
+    """Text that is in this journal, and that its driver knew to be secret. Other processes could not tell."""
+
+    text: str
+    effect: int = 0
+
+
+Entry = (
+    Started
+    | Restarted
+    | Completed
+    | Failed
+    | Stopped
+    | Abandoned
+    | Discarded
+    | Moved
+    | Excused
+    | Noted
+    | Shared
+    | Sensitive
+)
 
 decode_page = msgspec.json.Decoder(list[Entry]).decode

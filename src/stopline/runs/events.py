@@ -29,6 +29,7 @@ VOCABULARY = frozenset(
     for verb in verbs
 )
 
+_LONGEST_RESULT = 16_384  # a longer one is only in the journal
 _RUN_VERBS: dict[type, str] = {Started: "started", Restarted: "resumed", Completed: "completed", Failed: "failed"}
 _WAIT_EVENTS: dict[type, str] = {Started: "wait.opened", Completed: "wait.settled", Failed: "wait.expired"}
 _CALL_EVENTS: dict[type, str] = {
@@ -146,6 +147,9 @@ def _data(history: History, effect: Effect, entry: Entry) -> dict[str, Any]:
         data["arguments"] = history.arguments(effect)
     elif isinstance(entry, Completed) and effect.is_wait:
         data["answer"] = decode(history.result(effect))
+    elif isinstance(entry, Completed) and effect.start.kind == "tool":
+        json = history.result(effect)
+        data |= {"result": decode(json)} if len(json) <= _LONGEST_RESULT else {"result_bytes": len(json)}
     return data
 
 
@@ -154,7 +158,12 @@ def _facts(effect: Effect, entry: Entry) -> dict[str, Any]:
         return {}
     measurements = {"duration_ms": entry.at - effect.start.at}
     if entry.charge:
-        measurements |= {"input_tokens": entry.charge.input, "output_tokens": entry.charge.output}
+        charge = entry.charge
+        measurements |= {
+            "input_tokens": charge.input,
+            "output_tokens": charge.output,
+            "cached_tokens": charge.cache_read,
+        }
     record = effect.run.record
     error = StoplineError.restore(entry.failure, record and record.id).to_dict() if isinstance(entry, Failed) else None
     return {"measurements": measurements, "error": error}

@@ -8,6 +8,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from stopline.errors import StoplineError
+from stopline.errors.redaction import secret
 from stopline.runs.effects import Effect, RunRecord
 from stopline.runs.entries import (
     RUN_KINDS,
@@ -21,6 +22,7 @@ from stopline.runs.entries import (
     Moved,
     Noted,
     Restarted,
+    Sensitive,
     Shared,
     Started,
     Stopped,
@@ -81,6 +83,8 @@ class History:
             self._end(self.effects[entry.effect], entry)
         elif isinstance(entry, Shared):
             self.shared[f'"{entry.reference}"'.encode()] = bytes(entry.value)
+        elif isinstance(entry, Sensitive):
+            secret(entry.text)
         elif not isinstance(entry, Noted):
             self._amend(self.effects[entry.effect], entry)
         self.entries.append(entry)

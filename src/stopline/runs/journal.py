@@ -6,16 +6,18 @@ import os
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Raw, to_builtins
 from msgspec.structs import replace
 
 from stopline.errors import Failure, StoplineError, Trail
+from stopline.errors.redaction import declared_secrets, environment_secrets
 from stopline.runs.clock import Clock
 from stopline.runs.commits import Committer
 from stopline.runs.effects import Effect
-from stopline.runs.entries import Entry, Failed, Noted, Restarted, Shared, Stopped
+from stopline.runs.entries import Entry, Failed, Noted, Restarted, Sensitive, Shared, Stopped
 from stopline.runs.events import Event, event, events_of
 from stopline.runs.evidence import Evidence
 from stopline.runs.evidence.setbacks import setback_at
@@ -48,6 +50,7 @@ class Journal:
         self.is_streamed = listener is not None
         """Someone wants a model's words as they come. A sink does not count: it must not change how a run goes."""
         self.listeners = [*([listener] if listener else []), *([] if is_rehearsal else sinks_for(history.run_id))]
+        self._secrets, self._marked = environment_secrets(), set[str]()
         self._home = None if is_rehearsal else home()
         self._evidence: Evidence | None = None
         self._failures: list[FailureRow] = []
@@ -163,7 +166,7 @@ class Journal:
 
     def take_page(self) -> tuple[Page, bool]:
         summary = self._summary() if self._summary_due else None
-        page = Page(self.run_id, self.history.pages, encode(self._page), summary, self._failures or ())
+        page = Page(self.run_id, self.history.pages, self._encode_page(), summary, self._failures or ())
         self._has_news, self._taken = bool(self._failures), len(self.history.entries)
         if self._failures:
             self._failures = []
@@ -192,6 +195,20 @@ class Journal:
 
     def cancel_requested(self) -> None:
         self.on_trouble(True)
+
+    def _encode_page(self) -> bytes:
+        json = encode(self._page)
+        found = [
+            text
+            for text in (*self._secrets, *declared_secrets())
+            if text not in self._marked and _as_stored(text) in json
+        ]
+        for text in dict.fromkeys(found):
+            self._marked.add(text)
+            self._seq += 1
+            self._page.append(entry := Sensitive(text, seq=self._seq, at=self._page[-1].at))
+            self.history.apply(entry)
+        return encode(self._page) if found else json
 
     def _enlist(self) -> None:
         self._enlisted = True
@@ -228,3 +245,8 @@ class Journal:
             root.tries,
             is_over(root),
         )
+
+
+@lru_cache(maxsize=4096)
+def _as_stored(text: str) -> bytes:
+    return encode(text.encode(errors="replace").decode())[1:-1]

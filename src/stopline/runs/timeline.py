@@ -17,7 +17,7 @@ def timeline(history: History, run: Effect) -> list[dict[str, Any]]:
     def add_children(parent: Effect, depth: int) -> None:
         children = (child for group in (parent.children or {}).values() for child in group)
         for child in sorted(children, key=lambda child: child.number):
-            steps.append(_step(history, child, depth))
+            steps.append(step_of(history, child) | {"depth": depth})
             add_children(child, depth + 1)
 
     add_children(run, 0)
@@ -33,7 +33,7 @@ def given_to(history: History, run: Effect) -> dict[str, Any]:
     return given
 
 
-def _step(history: History, effect: Effect, depth: int) -> dict[str, Any]:
+def step_of(history: History, effect: Effect) -> dict[str, Any]:
     start, outcome = effect.start, effect.outcome
     charge = outcome and outcome.charge
     return {
@@ -41,7 +41,6 @@ def _step(history: History, effect: Effect, depth: int) -> dict[str, Any]:
         "kind": start.kind,
         "name": start.name,
         "label": start.label or None,
-        "depth": depth,
         "run_id": effect.record and effect.record.id,
         "status": _status(effect),
         "tries": effect.tries,

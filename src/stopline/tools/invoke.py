@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
@@ -11,6 +11,7 @@ from typing import Any, cast
 from stopline.errors import StoplineError, ToolError
 from stopline.errors.error import summarize
 from stopline.errors.location import where_raised
+from stopline.errors.redaction import secrets_in
 from stopline.runs.bridge import threads
 from stopline.runs.driver import GRACE
 from stopline.runs.entries import UNREPEATABLE, Risk
@@ -97,7 +98,8 @@ async def invoke(
             )
             failure = StoplineError("timeout", message, fix=fix, details={"type": "TimeoutError", "tool": tool.name})
             raise Fault(failure.at(tool.location), retry_after=0) from None
-        raise Fault(step_failed(tool.name, tool, error, fix), retry_after=0) from None
+        secrets = secrets_in(scope.drive.journal.history.arguments(effect))
+        raise Fault(step_failed(tool.name, tool, error, fix, secrets), retry_after=0) from None
     try:
         what = f"The result of {tool.name}"
         checked = signature.result.check(result)
@@ -109,10 +111,12 @@ async def invoke(
         raise StoplineError(error.code, error.message, fix=fix, details=error.details, location=tool.location) from None
 
 
-def step_failed(who: str, tool: AnyTool, error: BaseException, fix: str | None = None) -> StoplineError:
+def step_failed(
+    who: str, tool: AnyTool, error: BaseException, fix: str | None = None, secrets: Iterable[str] = ()
+) -> StoplineError:
     details = {"type": type(error).__name__, "tool": tool.name, "data": _attributes(error)}
     failure = StoplineError(
-        "operation_failed", f"{who} raised {summarize(error)}", fix=fix, details=details, cause=error
+        "operation_failed", f"{who} raised {summarize(error)}", fix=fix, details=details, cause=error, secrets=secrets
     )
     return failure.at(tool.location)
 
@@ -120,16 +124,19 @@ def step_failed(who: str, tool: AnyTool, error: BaseException, fix: str | None =
 async def _call(tool: AnyTool, scope: Scope, arguments: Arguments) -> Any:
     if tool.is_async:
         return await tool.signature.call(tool.function, arguments)
-    result = await _in_thread(scope, lambda: tool.signature.call(tool.function, arguments))
+    result, error = await _in_thread(scope, lambda: tool.signature.call(tool.function, arguments))
+    if error is not None:
+        raise error
     return await result if inspect.isawaitable(result) else result
 
 
-async def _in_thread(scope: Scope, function: Callable[[], Any]) -> Any:
-    def guarded() -> Any:
+async def _in_thread(scope: Scope, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    # An exception comes back as a value: futures swap a TimeoutError for a bare one, and refuse a StopIteration.
+    def guarded() -> tuple[Any, BaseException | None]:
         try:
-            return function()
-        except StopIteration as error:  # a future refuses to carry this one, and would never complete
-            raise RuntimeError("StopIteration") from error
+            return function(), None
+        except BaseException as error:
+            return None, error
 
     running = threads().submit(copy_context().run, guarded)
     try:

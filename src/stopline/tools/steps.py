@@ -95,7 +95,9 @@ async def _step(scope: Scope, tool: AnyTool, args: Sequence[Any], kwargs: dict[s
     try:
         return tool.signature.result.load(scope.drive.journal.history.result(effect))
     except Mismatch as error:
-        message = f"The recorded result of {tool.name} is not a {type_name(tool.signature.result.annotation)}: {error}"
+        message = (
+            f"The recorded result of {tool.name} does not fit {type_name(tool.signature.result.annotation)}: {error}"
+        )
         raise StoplineError("recorded_value_mismatch", message, location=site.locate()) from None
 
 

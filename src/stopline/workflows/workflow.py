@@ -123,9 +123,12 @@ class Workflow(Target[T], Generic[P, T]):
         return Signature.read(self.function, self.name, self._namespace)
 
     async def _start(self, args: Sequence[Any], kwargs: Mapping[str, Any], listener: Listener | None) -> Run[T]:
+        return await self.launch(*self.split_arguments(args, kwargs), listener)
+
+    def split_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Input, Options]:
         names = self.start_options - self._signature.parameters.keys()
         given = self.write_input(args, {name: value for name, value in kwargs.items() if name not in names})
-        return await self.launch(given, {name: value for name, value in kwargs.items() if name in names}, listener)
+        return given, {name: value for name, value in kwargs.items() if name in names}
 
     def write_input(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Input:
         codec, what = self._signature.arguments, f"The input of {self.name}"

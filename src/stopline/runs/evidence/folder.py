@@ -1,12 +1,15 @@
 """A run's folder of evidence on disk. What is there is never changed; what is missing can be written again."""
 
 import os
+import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from stopline.runs.history import History
 from stopline.runs.home import make_folder, private
+from stopline.runs.stores import Store
 from stopline.runs.values import digest
 
 _MARKER = ".run"
@@ -62,6 +65,14 @@ class RunFolder:
             make_folder(self._home, ignored=True)
             make_folder(path.parent)
             self.write(self.path / _MARKER, self._key.encode())
+
+
+def remove_folders(home: Path, store: Store, run_ids: Iterable[str]) -> None:
+    for run_id in run_ids:
+        if folder_of(home, run_id).exists():
+            folder = RunFolder(home, History(run_id, store.pages(run_id)[:1])).path  # and not a namesake's
+            with suppress(FileNotFoundError):
+                shutil.rmtree(folder)
 
 
 def folder_of(home: Path, run_id: str) -> Path:

@@ -20,6 +20,10 @@ class Refusal(OSError):
     """The index is in a state in which adding to it could do harm."""
 
 
+class Torn(Refusal):
+    """Its last line has no end."""
+
+
 class ErrorIndex:
     def __init__(self, home: Path) -> None:
         self.path = home / "logs" / "errors.jsonl"
@@ -80,7 +84,7 @@ class ErrorIndex:
     def _size_if_whole(self, file: io.FileIO) -> int:
         size = os.fstat(file.fileno()).st_size
         if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-            raise Refusal(f"the last line of {self.path} is torn")
+            raise Torn(f"the last line of {self.path} is torn")
         return size
 
     @contextmanager

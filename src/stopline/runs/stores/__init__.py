@@ -11,7 +11,7 @@ from stopline.runs.home import home, make_folder
 from stopline.runs.stores.base import Store, Summary
 from stopline.runs.stores.sqlite import SqliteStore
 
-__all__ = ["Store", "Summary", "find_store", "open_store"]
+__all__ = ["Store", "Summary", "find_store", "open_store", "store_path"]
 
 _SQLITE = "sqlite:///"
 
@@ -44,6 +44,10 @@ def open_store(url: str | None = None) -> Store:
 def find_store(url: str | None = None) -> Store | None:
     """The same store, for a reader, who should leave no folder behind where there was none."""
     return open_store(url) if _key(_locate(url)[0]) else None
+
+
+def store_path() -> Path:
+    return Path(_locate(None)[0]).absolute()
 
 
 def _locate(url: str | None) -> tuple[str, bool]:

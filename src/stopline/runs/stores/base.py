@@ -86,7 +86,9 @@ class Store(Protocol):
         """Runs that are not over, those that changed last first."""
         ...
 
-    def failures(self, limit: int, since: int, equal: Mapping[str, str]) -> list[tuple[FailureRow, Summary]]:
+    def failures(
+        self, limit: int, since: int, equal: Mapping[str, str], *, only_open: bool
+    ) -> list[tuple[FailureRow, Summary]]:
         """The newest failures whose fields have these values, each with its run as it stands now."""
         ...
 

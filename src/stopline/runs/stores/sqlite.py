@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -68,11 +69,13 @@ class SqliteStore:
         query = f"{_SUMMARIES} INDEXED BY runs_unfinished WHERE NOT is_over ORDER BY updated DESC LIMIT ?"
         return [Summary(*row) for row in self._read(query, limit)]
 
-    def failures(self, limit: int, since: int, equal: Mapping[str, str]) -> list[tuple[FailureRow, Summary]]:
+    def failures(
+        self, limit: int, since: int, equal: Mapping[str, str], *, only_open: bool
+    ) -> list[tuple[FailureRow, Summary]]:
         names, width = [name for name in FailureRow._fields if name in equal], len(FailureRow._fields)
         query = f"""
             SELECT {_FAILURE}, {_SUMMARY} FROM failures CROSS JOIN runs ON runs.id = run_id
-            WHERE at >= ? {"".join(f"AND failures.{name} = ? " for name in names)}
+            WHERE at >= ? {"AND NOT is_over" * only_open} {"".join(f"AND failures.{name} = ? " for name in names)}
             ORDER BY failures.number DESC LIMIT ?"""
         rows = self._read(query, since, *(equal[name] for name in names), limit)
         return [(FailureRow(*row[:width]), Summary(*row[width:])) for row in rows]
@@ -84,6 +87,8 @@ class SqliteStore:
         keys = [(run_id,) for run_id in run_ids]
         tables = {"pages": "run", "failures": "run_id", "runs": "id"}
         self._change(*((f"DELETE FROM {table} WHERE {column} = ?", keys) for table, column in tables.items()))
+        with self._writing, suppress(sqlite3.Error):  # the log has copies too; if it is in use, they go a little later
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def check(self) -> list[str]:
         return [row[0] for row in self._read("PRAGMA quick_check(5)") if row[0] != "ok"]
