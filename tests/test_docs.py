@@ -59,3 +59,13 @@ def test_links_lead_somewhere(page):
             re.sub(r"[^\w -]", "", line).lower().replace(" ", "-") for line in re.findall(r"^#+ (.*)", text, re.M)
         ]
         assert not anchor or anchor in headings
+
+
+def test_the_readme_shows_what_why_prints(project, provider):
+    readme = (ROOT / "README.md").read_text()
+    source = BLOCK.search(readme)[3]
+    Path("shop.py").write_text(re.sub(r'return f"Refunded.*', 'raise TimeoutError("no answer from the bank")', source))
+    provider.script(obliging)
+    project.cli("run", "shop.py", "Refund order A1001", "--id", "ticket-7", code=3)
+    project.cli("approve", "ticket-7", code=1)
+    assert f"$ stopline why\n{project.cli('why').stdout}```" in readme

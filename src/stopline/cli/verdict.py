@@ -2,6 +2,7 @@
 
 import linecache
 import textwrap
+from pathlib import Path
 from typing import Any
 
 from stopline.cli.report import describe, document
@@ -79,11 +80,11 @@ def as_prose(diagnosis: Diagnosis) -> str:
     for position, error in enumerate(diagnosis.chain):
         parts.append(("That led to:\n" if position else "") + _error(error, redactor))
     parts += [describe(wait) for wait in run.pending]
+    trace = diagnosis.chain[0].failure.traceback if diagnosis.chain else None
+    trace = trace and trace.replace(f'File "{Path.cwd()}/', 'File "')
     sections = {
         "Where": "  " + " → ".join(map(_place, diagnosis.path)) if len(diagnosis.path) > 1 else "",
-        "Original exception": textwrap.indent(redactor.text(diagnosis.chain[0].failure.traceback or "").rstrip(), "  ")
-        if diagnosis.chain
-        else "",
+        "Original exception": textwrap.indent(redactor.text(trace or "").rstrip(), "  "),
         "Running when it died": listed(diagnosis.cut_off) if diagnosis.cut_off else "",
         "Side effects that finished": listed(diagnosis.finished) if diagnosis.finished else "  none",
         "Side effects in doubt" if run.status != "running" else "Side effects under way": listed(diagnosis.in_doubt)

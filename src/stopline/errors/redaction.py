@@ -32,6 +32,9 @@ _PATTERNS = (
     ("cli-secret", rf"(?i)(--(?:token|password|secret|api-key)=){_VALUE}"),
     ("field", rf"""(?i)({_SECRET_WORD}["']\s{{0,8}}:\s{{0,8}}["']){_UNMASKED}(?:[^"'\\]|\\.)+"""),
 )
+# Every pattern has one of these in it, and most text has none.
+_SUSPECT = re.compile(r"-----begin|sk-|gh[pousr]_|github_pat|akia|eyj|://|bearer|passw|pwd|secret|token|api.?key|auth")
+
 # One word with nothing that a shell would act on, or a key in base64.
 _INERT = (
     r"[^\s$`;|&<>(){}\\]+"
@@ -95,28 +98,34 @@ class Redactor:
     def __init__(self, *, for_decision: bool = False, also: Iterable[str] = ()) -> None:
         """With `for_decision`, text that only poses as a secret is shown: a model must not hide what it asks for."""
         self._for_decision = for_decision
+        self._keys: dict[Any, tuple[Any, bool]] = {}  # the same few come again and again
         known = dict.fromkeys((*_declared, *also), "secret") | dict.fromkeys(environment_secrets(), "env")
         self._known = sorted(known.items(), key=lambda item: -len(item[0]))
 
     def text(self, text: str) -> str:
         for value, tag in self._known:
             text = text.replace(value, f"[REDACTED:{tag}]")
-        if len(text) >= 5:  # as short as "pwd=x"
+        if _SUSPECT.search(text.lower()):
             for tag, pattern in _compiled():
                 text = pattern.sub(partial(self._mask, tag), text)
         return text
 
     def data(self, value: Any) -> Any:
+        if value is None or isinstance(value, int | float):
+            return value
         if isinstance(value, str):
             return self._json_text(value) if value.startswith("{") else self.text(value)
-        if isinstance(value, Mapping):
-            return {
-                self.data(key): "[REDACTED:field]" if item and _SECRET_FIELD.search(str(key)) else self.data(item)
-                for key, item in cast("Mapping[Any, Any]", value).items()
-            }
         if isinstance(value, list | tuple):
             return [self.data(item) for item in cast("list[Any]", value)]
-        return value
+        if not isinstance(value, Mapping):
+            return value
+        masked: dict[Any, Any] = {}
+        for key, item in cast("Mapping[Any, Any]", value).items():
+            if key not in self._keys:
+                self._keys[key] = self.data(key), bool(_SECRET_FIELD.search(str(key)))
+            shown, is_secret = self._keys[key]
+            masked[shown] = "[REDACTED:field]" if is_secret and item else self.data(item)
+        return masked
 
     def _mask(self, tag: str, match: re.Match[str]) -> str:
         lead = match[1] if match.lastindex else ""
