@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-all lint docs bench
+.PHONY: demo demo-review test test-all lint docs bench
 
 demo: .venv/has-stopline
 	@$(BIN)/python examples/refund/demo.py
+
+demo-review: .venv/has-stopline
+	@$(BIN)/python examples/review/demo.py
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -q -n auto --dist loadgroup

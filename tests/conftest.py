@@ -13,6 +13,8 @@ def isolated(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith("STOPLINE_") or name.upper().endswith(("_API_KEY", "_BASE_URL", "_PROXY")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
 
 

@@ -9,29 +9,13 @@ import time
 from contextlib import closing
 
 import pytest
-from support.project import Project
+from support.project import KILL_SWITCH, Project
 
 KILLED = -9
 
-ERRANDS = """
-    from stopline.runs.stores.sqlite import SqliteStore
-
-    # A boundary is the instant before or after a commit. KILL_AT names the one at which to die.
-    boundaries, commit = [0], SqliteStore.commit
-
-    def boundary():
-        boundaries[0] += 1
-        if str(boundaries[0]) == os.environ.get("KILL_AT"):
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    def commit_between_boundaries(*args, **kwargs):
-        boundary()
-        receipt = commit(*args, **kwargs)
-        boundary()
-        return receipt
-
-    SqliteStore.commit = commit_between_boundaries
-
+ERRANDS = (
+    KILL_SWITCH
+    + """
     def work():
         time.sleep(float(os.environ.get("PACE", 0)))
 
@@ -81,6 +65,7 @@ ERRANDS = """
     if __name__ == "__main__":
         see_it_through()
 """
+)
 
 
 def finish_and_check(project, kills):

@@ -11,16 +11,12 @@ from pathlib import Path
 from uuid import UUID
 
 import pytest
-from support import fails, names
+from support import fails, lines, names
 
 import stopline
 from stopline.testing import ScriptedModel, call
 
 INDEX = Path(".stopline/logs/errors.jsonl")
-
-
-def lines(path):
-    return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
 def failing(message="it broke", name="shop"):
@@ -77,7 +73,7 @@ async def test_a_failed_turn_has_one_row_that_points_to_its_evidence():
     modes = {
         (path.is_dir(), stat.S_IMODE(path.stat().st_mode))
         for path in Path(".stopline").rglob("*")
-        if path.name != ".gitignore"
+        if path.name not in (".gitignore", ".run")
     }
     assert modes == {(True, 0o700), (False, 0o600)}
 

@@ -10,7 +10,7 @@ import pytest
 from support.wires import Say
 
 ROOT = Path(__file__).parent.parent
-NETWORK = dict(os.environ)  # from before the tests hide any proxy
+NETWORK = dict(os.environ)  # from before the tests hide any proxy, and pip's settings
 
 
 def run(*command, **options):

@@ -61,6 +61,7 @@ def sql(statement):
 
 ALLOW = "approval='allow'"
 RAISES = "def pay(cents: int = 5): raise TimeoutError('no answer from the bank')"
+PROFILE = "from stopline.workflows import load_profile\nos.makedirs('.agents/agents')\nPath('.agents/agents/reviewer.md').write_text('---\\nname: reviewer\\n{}\\n---')"
 ASK = "await stopline.ask('Go on?')"
 
 CASES = {
@@ -119,6 +120,15 @@ CASES = {
     "workflow_failed": flow("return int(text)"),
     "unjournaled_effect": flow("Path('report.txt').write_text(text)"),
     "step_not_awaited": flow("pay()", "@stopline.tool\ndef pay(): ..."),
+    "group_failed": flow("await stopline.pipeline(['1', 'two'], int, str, title='count')"),
+    "unknown_agent": flow("load_profile('reveiwer')", PROFILE.format("description: Reviews.")),
+    "invalid_profile": Case(PROFILE.format("model: openai:m") + "\nfrom stopline.agents.catalog import profiles; profiles()", [python("pass")]),
+    "invalid_role": flow("await helper.run(text, role='reviewer', require_role=True)", "helper = stopline.Agent('helper')"),
+    "invalid_prompt": flow("prompt('review.md', FLIE=text)", "from stopline.workflows import prompt\nPath('review.md').write_text('Review {{FILE}}.')"),
+    "invalid_artifact": flow("stopline.workflows.publish('../notes.md', text)"),
+    "workspace_allocation": flow("pass", steps=[python("app.run_sync('Go', workspace='/')")]),
+    "worktree_failed": flow("await stopline.workflows.worktree()", "os.environ['PATH'] = ''"),
+    "call_not_found": agent(steps=[RUN, ["resume", "r", "--redo", "c9"]]),
     "question_timed_out": flow("await stopline.ask('Go on?', timeout=0.5)", steps=[RUN, ("python", "import time; time.sleep(0.5)"), ["resume", "r"]]),
     "outside_run": Case("stopline.step(print)"),
     "blocking_call": flow("helper.run_sync(text)", "helper = stopline.Agent('helper')"),

@@ -67,16 +67,21 @@ async def test_typed_output_after_a_tool_call(monkeypatch, find_order, made):
     assert made == ["A1001"] and "kettle" in run.output.item
 
 
-def test_the_demo(monkeypatch, tmp_path):
-    for name, value in {
+@pytest.mark.parametrize(
+    ("name", "phrases"),
+    [
+        ("refund", ["Killed by SIGKILL", "Refunds in shop.db: 1 [('A1001', 4200)]", "Made again after it: 0"]),
+        ("review", ["Would be reused (8)", '{"replayedCalls": 8, "freshCalls": 0}', "- src/stopline/runs/marks.py: "]),
+    ],
+)
+def test_the_demos(monkeypatch, tmp_path, name, phrases):
+    for variable, value in {
         "STOPLINE_MODEL": "llamacpp:local",
         "LLAMACPP_BASE_URL": f"{URL}/v1",
         "TMPDIR": str(tmp_path),
     }.items():
-        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(variable, value)
     demo = subprocess.run(
-        [sys.executable, Path(__file__).parent.parent / "examples/refund/demo.py"], capture_output=True, text=True
+        [sys.executable, Path(__file__).parent.parent / f"examples/{name}/demo.py"], capture_output=True, text=True
     )
-    assert demo.returncode == 0, demo.stdout + demo.stderr
-    assert "Killed by SIGKILL" in demo.stdout and "Refunds in shop.db: 1 [('A1001', 4200)]" in demo.stdout
-    assert "Made again after it: 0" in demo.stdout
+    assert demo.returncode == 0 and all(phrase in demo.stdout for phrase in phrases), demo.stdout + demo.stderr

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 KILLED = -9
 MAIN = "app.py:main"
 
@@ -496,3 +498,154 @@ def test_an_exception_is_the_same_live_and_on_replay(project):
     project.cli("resume", "r")
     (line,) = project.ledger
     assert line.startswith("['Awkward', 'fetch raised Awkward: status 503', {'status': 503}")
+
+
+def test_a_gated_tool_that_is_awaited_directly(project):
+    source = """
+        @stopline.tool(approval=True)
+        def deploy(): note("deploy")
+
+        @stopline.workflow
+        async def main():
+            await deploy()
+            die_once()
+    """
+    assert (only_wait(start(project, source, 3))["kind"], project.ledger) == ("approval", [])
+    project.cli("approve", "r", code=KILLED)
+    project.cli("resume", "r")
+    assert project.ledger == ["deploy"]
+
+
+def test_f1_a_wait_at_any_depth(project):
+    source = """
+        @stopline.workflow
+        async def main(depth: int = 5):
+            if depth:
+                return await main(depth - 1)
+            await stopline.step(note, "mail")
+            return await stopline.ask("Sent?")
+    """
+    assert start(project, source, 3)["pending"] == project.json("resume", "r", code=3)["pending"]
+    assert (project.json("answer", "r", "w1", "yes")["output"], project.ledger) == ("yes", ["mail"])
+    assert [step["kind"] for step in project.json("show", "r")["timeline"]].count("question") == 1
+
+
+def test_f9_the_class_of_a_result_is_gone(project):
+    (project.folder / "shapes.py").write_text("import dataclasses\n@dataclasses.dataclass\nclass Point:\n    x: int\n")
+    source = """
+        from shapes import Point
+        def locate() -> "Point": return Point(1)
+
+        @stopline.workflow
+        async def main():
+            point = await stopline.step(locate)
+            await stopline.ask("Go on?")
+            return point.x
+    """
+    start(project, source, 3)
+    project.edit("from shapes import Point", "")
+    error = project.json("answer", "r", "yes", code=1)["error"]
+    assert "locate" in error["message"] and "Point" in error["message"]
+    project.edit(' -> "Point"', "")
+    error = project.json("resume", "r", code=1)["error"]
+    assert error["code"] == "recorded_value_mismatch" and "locate" in error["message"] and "Point" in error["message"]
+    assert project.json("show", "r")["timeline"][0]["result"] == {"x": 1}
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind"),
+    [
+        ("open('/no/such/file')", "FileNotFoundError"),
+        ("import pydantic; pydantic.TypeAdapter(int).validate_python('x')", "ValidationError"),
+        ("import urllib.error; raise urllib.error.HTTPError('u', 503, 'Busy', None, None)", "HTTPError"),
+    ],
+)
+def test_f10_f14_a_failure_is_the_same_input_on_replay(project, statement, kind):
+    source = f"""
+        def fetch(): {statement}
+
+        @stopline.workflow
+        async def main():
+            try:
+                await stopline.step(fetch)
+            except stopline.StepFailed as error:
+                await stopline.step(note, repr([error.type, error.message, error.data, error.details]))
+                die_once()
+                raise
+    """
+    start(project, source, KILLED)
+    project.cli("resume", "r", code=1)
+    (project.folder / "app.py").unlink()
+    error = project.json("why")["error"]
+    assert (error["details"]["type"], "in fetch" in error["traceback"], len(project.ledger)) == (kind, True, 1)
+
+
+def test_f12_an_edit_while_it_sleeps(project):
+    source = """
+        @stopline.workflow
+        async def main():
+            ticket = str(stopline.uuid())
+            await stopline.step(note, ticket)
+            await stopline.sleep(3600)
+    """
+    timer = only_wait(start(project, source, 3))
+    project.edit("ticket = ", "stopline.random(); ticket = ")
+    assert only_wait(project.json("resume", "r", code=3))["id"] == timer["id"]
+    project.edit("note, ticket", "note, ticket + '!'")
+    wait = only_wait(project.json("resume", "r", code=3))
+    assert (wait["tool"], wait["arguments"]["line"]) == ("note", wait["recorded"]["arguments"]["line"] + "!")
+    project.edit("note, ticket + '!'", "note, ticket")
+    assert (only_wait(project.json("resume", "r", code=3))["expires_at"], len(project.ledger)) == (
+        timer["expires_at"],
+        1,
+    )
+
+
+def test_f13_another_order_after_a_crash(project):
+    source = """
+        async def double(n): note(n); return 2 * n
+
+        async def after(delay, n):
+            await asyncio.sleep(delay)
+            return await stopline.step(double, n)
+
+        @stopline.workflow
+        async def main():
+            delays = [0, 0.05, 0.1] if first_time("order") else [0.1, 0.05, 0]
+            results = await asyncio.gather(*map(after, delays, [1, 2, 3]))
+            die_once()
+            return results
+    """
+    start(project, source, KILLED)
+    assert (project.json("resume", "r")["output"], project.ledger) == ([2, 4, 6], ["1", "2", "3"])
+
+
+def test_a_dry_run_and_a_redo(project):
+    source = """
+        def pay(cents): note(f"pay {cents}"); return len(open("ledger.txt").readlines())
+        writer = stopline.Agent("writer", model=FunctionModel(lambda prompt: note("asked") or "text"))
+
+        @stopline.workflow
+        async def main():
+            receipt = await stopline.step(pay, 5)
+            await writer.run("Write", label="draft")
+            1 / 0
+            return [receipt, await stopline.step(pay, 6)]
+    """
+    start(project, source, 1)
+    before = project.json("show", "r")
+    assert project.json("resume", "r", "--dry-run")["would_fail"]["code"] == "workflow_failed"
+    project.edit("1 / 0", "pass")
+    dry = project.json("resume", "r", "--dry-run")
+    assert ([step["id"] for step in dry["reused"]], [step["arguments"] for step in dry["would_run"]]) == (
+        ["c1", "c2"],
+        [{"cents": 6}],
+    )
+    assert "for draft" in project.cli("resume", "r", "--dry-run", "--redo", "call-0001").stdout
+    project.edit("pay, 5", "pay, 4")
+    assert project.json("resume", "r", "--dry-run")["would_wait"][0]["kind"] == "divergence"
+    assert (project.json("show", "r"), project.ledger) == (before, ["pay 5", "asked"])
+    project.edit("pay, 4", "pay, 5")
+    assert project.json("resume", "r")["output"] == [1, 3]
+    assert project.json("resume", "r", "--redo", "c1", "--redo", "r~2")["output"] == [4, 3]
+    assert project.ledger == ["pay 5", "asked", "pay 6", "pay 5", "asked"]

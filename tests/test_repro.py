@@ -153,3 +153,29 @@ def test_a_reading_that_needs_the_network_is_not_given_it(project, provider, rep
     assert "HTTP Error 503" in run_test("operation_failed") and len(provider.requests) == 1
     project.edit("await fetch()", "await asyncio.gather(fetch(), return_exceptions=True)")
     run_test(None)
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        ("sum(await asyncio.gather(broken(0), return_exceptions=True))", "workflow_failed"),
+        ("await asyncio.wait_for(stopline.step(slow), 0.05)", "workflow_failed"),
+        ("await broken(time.time())", "operation_failed"),
+        ("await stopline.step(broken.function, time.time())", "operation_failed"),
+        ("assert (await stopline.step(page))['is_secret'] is not True", "workflow_failed"),
+    ],
+)
+def test_unchanged_code_never_passes(reproduced, body, code):
+    make, run_test = reproduced
+    source = f"""
+        @stopline.tool(risk="read_only")
+        def broken(at): raise OSError
+        async def slow(): await asyncio.sleep(0.2)
+        def page() -> dict[str, bool | int]: return {{"is_secret": True, "next_token": 5}}
+
+        @stopline.workflow
+        async def main():
+            {body}
+    """
+    make(source, "app.py")
+    run_test(code)

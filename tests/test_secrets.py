@@ -125,3 +125,24 @@ def test_a_planted_key_is_in_no_message_row_span_transcript_or_repro(project, pr
     everything = [done.stdout + done.stderr for done in outputs] + written + [path.read_text() for path in files]
     assert len(files) > 8 and "execute_tool fetch" in files[0].read_text() and "were refused" in outputs[2].stdout
     assert [place for place, marker in planted.items() if any(marker in text for text in everything)] == []
+
+
+def test_a_secret_stays_masked_after_it_has_lost_its_name(project, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "back\\slash-marker")
+    project.write("""
+        def login(): return {"access_token": "result-" + "marker"}
+        def use(a, b): return {}[f"{a} {b} {os.environ['DB_PASSWORD']}"]
+
+        @stopline.workflow
+        async def main(api_key: str):
+            await stopline.step(use, api_key, (await stopline.step(login))["access_token"])
+    """)
+    outputs = [
+        project.cli("run", "app.py", "input-marker", code=1),
+        *(project.cli(*words) for words in (["why"], ["show", "last"], ["repro", "last"])),
+    ]
+    files = [*Path("tests").iterdir(), *Path(".stopline").glob("*/**/*.*json*")]
+    assert "KeyError" in outputs[1].stdout
+    assert "-marker" not in "".join(
+        [done.stdout + done.stderr for done in outputs] + [path.read_text() for path in files]
+    )

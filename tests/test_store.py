@@ -40,7 +40,7 @@ def test_the_default_store_is_private_and_ignores_itself():
         path.name: stat.S_IMODE(path.stat().st_mode) for path in (Path(".stopline"), *Path(".stopline").glob("store*"))
     }
     assert modes.pop(".stopline") == 0o700 and set(modes.values()) == {0o600}
-    assert Path(".stopline/.gitignore").read_text() == "*\n"
+    assert Path(".stopline/.gitignore").read_text().startswith("*\n")
 
 
 def test_the_store_can_be_moved(monkeypatch):

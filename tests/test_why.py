@@ -121,7 +121,7 @@ def test_why_names_the_command_that_helps(project, provider):
         "provider_error",
     )
     project.cli("run", "app.py:undone", code=1)
-    assert project.json("why")["raised_again_on_resume"] and "start a new run" in project.cli("why").stdout
+    assert project.json("why")["raised_again_on_resume"] and "--redo c1" in project.cli("why").stdout
 
 
 def test_why_writes_missing_evidence_again_and_adds_no_rows(project):
@@ -187,6 +187,7 @@ def test_errors_groups_by_cause_and_knows_what_was_mended(project):
     assert summary("--since", "0.001s") == []
     assert "3 x operation_failed in main at app.py:" in project.cli("errors").stdout
     project.cli("errors", "--code", "operation_faild", code=2)
+    project.cli("errors", "--cause", "operation_failed", code=2)
 
 
 def checks(project, *words, code):
@@ -274,3 +275,53 @@ def test_prune_never_removes_a_running_run(project):
     assert project.json("why")["status"] == "running"
     Path("go").touch()
     assert running.communicate()[0] == "Done\n"
+
+
+def test_prune_and_doctor_leave_the_users_files_alone(project, monkeypatch):
+    monkeypatch.setenv("STOPLINE_HOME", "h")
+    monkeypatch.setenv("STOPLINE_STORE", "sqlite:///app")
+    project.write('agent = stopline.Agent("a", model=ScriptedModel("Hi"))\nbroken = stopline.Agent("b")')
+    for name in ("one", "two"):
+        project.write("", f"h/runs/{name}/mine.py")
+    project.cli("run", "app.py:agent", "Go", "--id", "one")
+    project.cli("run", "app.py:broken", "Go", "--id", "two", code=1)
+    mode = Path("app.py").stat().st_mode
+    project.cli("doctor", "--fix")
+    project.cli("prune", "--older-than", "0", "--unfinished")
+    assert sorted(str(path) for path in Path("h/runs").glob("*/*")) == ["h/runs/one/mine.py", "h/runs/two/mine.py"]
+    assert Path("app.py").stat().st_mode == mode
+
+
+def test_a_call_in_doubt_can_be_resolved_though_a_cleanup_followed_it(project):
+    project.write("""
+        def pay(): note("pay"); raise TimeoutError
+
+        @stopline.workflow
+        async def main():
+            try:
+                return await stopline.step(pay)
+            finally:
+                await stopline.step(note, "cleanup")
+    """)
+    project.cli("run", "app.py", code=1)
+    assert follow(project, project.json("why")["next"][0].replace("JSON", "7")).stdout == "7\n"
+    assert project.ledger == ["pay", "cleanup"]
+
+
+def test_a_bug_in_an_except_block_is_its_own_cause(project):
+    project.write("""
+        @stopline.workflow
+        async def main():
+            try:
+                await stopline.tool(lambda: {}["miss"], name="cache", risk="read_only")()
+            except stopline.StepFailed:
+                await stopline.step(note, "fallback")
+                return tpyo
+    """)
+    project.cli("run", "app.py", "--id", "r", code=1)
+    why = project.json("why")
+    assert ("NameError" in why["error"]["message"], why["next"]) == (True, ["stopline resume r"])
+    assert [(group["code"], group["open"], group["absorbed"]) for group in project.json("errors")] == [
+        ("workflow_failed", 1, 0),
+        ("operation_failed", 0, 1),
+    ]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
-from support import fails, names
+from support import fails, flow, names
 
 import stopline
 from stopline.testing import FakeClock, ScriptedModel, call
@@ -24,14 +24,6 @@ class Account:
 
     def close(self) -> str:
         return self.name
-
-
-def flow(body):
-    @stopline.workflow
-    async def main():
-        return await body()
-
-    return main
 
 
 async def test_typed_input_and_output():

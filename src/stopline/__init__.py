@@ -17,9 +17,10 @@ from stopline.runs.usage import Usage
 from stopline.runs.waits import Answer, Wait
 from stopline.tools.approvals import ApprovalDecision, ApprovalRequest
 from stopline.tools.context import ToolContext
+from stopline.tools.questions import ask
 from stopline.tools.steps import step
 from stopline.tools.tool import Approval, Tool, tool
-from stopline.workflows import Workflow, ask, workflow
+from stopline.workflows import Workflow, log, parallel, phase, pipeline, workflow
 
 __all__ = [
     "Agent",
@@ -45,7 +46,11 @@ __all__ = [
     "get_run",
     "inspect",
     "instrument",
+    "log",
     "now",
+    "parallel",
+    "phase",
+    "pipeline",
     "preflight",
     "random",
     "secret",

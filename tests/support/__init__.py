@@ -1,4 +1,6 @@
+import json
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -38,3 +40,15 @@ def told(model):
 
 def names(events):
     return [event.name for event in events]
+
+
+def flow(body):
+    @stopline.workflow
+    async def main():
+        return await body()
+
+    return main
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]

@@ -85,3 +85,24 @@ class Project:
         while line not in self.ledger:
             assert time.monotonic() < deadline, f"{line!r} never came: {self.ledger}"
             time.sleep(0.005)
+
+
+KILL_SWITCH = """
+    from stopline.runs.stores.sqlite import SqliteStore
+
+    # A boundary is the instant before or after a commit. KILL_AT names the one at which to die.
+    boundaries, commit = [0], SqliteStore.commit
+
+    def boundary():
+        boundaries[0] += 1
+        if str(boundaries[0]) == os.environ.get("KILL_AT"):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def commit_between_boundaries(*args, **kwargs):
+        boundary()
+        receipt = commit(*args, **kwargs)
+        boundary()
+        return receipt
+
+    SqliteStore.commit = commit_between_boundaries
+"""

@@ -1,6 +1,7 @@
 """An agent: its definition, and the ways to run it."""
 
 import inspect
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Never, Unpack, cast
@@ -14,7 +15,7 @@ from stopline.agents.transcript import opening, transcript, write_history
 from stopline.agents.turn import Turn
 from stopline.errors import StoplineError
 from stopline.errors.render import warn
-from stopline.models import Model, Prompt, Settings, ToolSpec, providers
+from stopline.models import Model, Prompt, Settings, ToolSpec, providers, roles
 from stopline.runs import checks
 from stopline.runs.clock import Duration
 from stopline.runs.driver import within
@@ -38,6 +39,8 @@ from stopline.runs.values import (
     type_name,
 )
 from stopline.runs.waits import Answer
+from stopline.runs.workspace import workspace_of
+from stopline.runs.worktrees import Worktree
 from stopline.tools.approvals import Policy
 
 T = TypeVar("T", default=str)
@@ -45,6 +48,9 @@ T = TypeVar("T", default=str)
 
 class TurnResumeOptions(ResumeOptions, total=False):
     model: str | Model | None
+    role: str | None
+    """A name from the table of roles, if no `model` is given."""
+    require_role: bool
     max_turns: int | None
     max_tool_calls: int | None
     timeout: Duration | None
@@ -55,6 +61,10 @@ class TurnResumeOptions(ResumeOptions, total=False):
 
 class TurnOptions(TurnResumeOptions, StartOptions, total=False):
     context: object
+    report: bool
+    """This and the rest are for a call inside a workflow. The output becomes a report, even of a provider's failure."""
+    attempts: int
+    worktree: bool | Worktree
     history: Sequence[Mapping[str, Any]] | None
 
 
@@ -71,6 +81,7 @@ class Agent(Target[T]):
         name: str,
         *,
         model: str | Model | None = None,
+        effort: str | None = None,
         instructions: str = "You are a helpful assistant.",
         tools: Iterable[Callable[..., Any]] = (),
         output: TypeForm[T] = str,
@@ -79,7 +90,7 @@ class Agent(Target[T]):
         deps: object = None,
         approval: Policy = "ask",
         settings: Settings | None = None,
-        max_turns: int = 25,
+        max_turns: int | None = None,
         max_tool_calls: int | None = None,
         max_parallel_tools: int = 8,
         max_repairs: int = 1,
@@ -94,6 +105,7 @@ class Agent(Target[T]):
                 checks.known(unknown, list(inspect.signature(Agent).parameters)[:-1], "An agent")
             checks.text(name, "An agent's name")
             self.model = None if model is None else spec.check_model(model)
+            self.effort = effort and checks.one_of(effort, providers.EFFORTS, "effort")
             self.instructions = checks.text(instructions, "instructions")
             self.tools = MappingProxyType(spec.check_tools(tools))
             self.approval: Policy = (
@@ -149,8 +161,11 @@ class Agent(Target[T]):
 
     def settings(self, options: Options) -> dict[str, Any]:
         settings = super().settings(options) | spec.check_limits(options)
+        settings |= {"profile": True} if self.birthplace.profile else {}
         if options.get("model") is not None and isinstance(model := spec.check_model(options["model"]), str):
             settings["model"] = model
+        if options.get("role") is not None:
+            settings |= {"role": roles.check_name(options["role"]), "require_role": bool(options.get("require_role"))}
         if required := options.get("require_approval"):
             names: Any = [required] if isinstance(required, str) else required
             settings["require_approval"] = names is True or [
@@ -158,8 +173,20 @@ class Agent(Target[T]):
             ]
         return settings
 
+    def choose_model(self, options: Options, setting: Callable[[str], Any]) -> roles.Choice:
+        wanted = options.get("model") or options.get("role") or self.model
+        run_model = setting("run_model") or setting("default_model")
+        choice = roles.choose(wanted, run_model, is_required=bool(options.get("require_role")))
+        if self.effort and isinstance(choice.model, str) and providers.parse(choice.model).effort is None:
+            return choice._replace(model=f"{choice.model}:{self.effort}")
+        return choice
+
+    def prepare_child(self, scope: Scope, options: Options) -> None:
+        if options.get("report") and self._output.schema:
+            raise StoplineError("invalid_spec", f"report= is for text, and {self.name} has an output type")
+
     def version(self, scope: Scope, options: Options) -> str:
-        model = options.get("model") or self._default_model(scope)
+        model = self.choose_model(options, scope.setting).model
         return digest(
             encode([self.instructions, model.name if isinstance(model, Model) else model, self._output.schema])
         )
@@ -180,7 +207,9 @@ class Agent(Target[T]):
             "expose": self.expose,
             "approval": self.approval,
             "settings": self._settings,
-            "limits": self._limits | {"max_parallel_tools": self._width, "max_repairs": self._max_repairs},
+            "limits": {"max_turns": 25}
+            | self._limits
+            | {"max_parallel_tools": self._width, "max_repairs": self._max_repairs},
             "retry": self._retry,
             "metadata": self.metadata,
         }
@@ -196,7 +225,9 @@ class Agent(Target[T]):
 
     async def execute(self, scope: Scope, given: Input, options: Options) -> bytes:
         prompt, context = self.prepare(given)
-        limits = self._limits | scope.record.options
+        limits = self._limits_in(scope)
+        if workspace := workspace_of(scope):
+            prompt.instructions += f"\n\nThe folder for this run's files is {workspace}"
         deps = next((deps for deps in (options.get("deps"), self._deps, scope.drive.deps) if deps is not None), None)
         turn = Turn(
             scope=scope,
@@ -205,7 +236,7 @@ class Agent(Target[T]):
             batch=Batch(scope, self.tools, self.approval, self._width, context, deps),
             output=self._output,
             retry=self._retry,
-            max_turns=limits.get("max_turns", 25),
+            max_turns=limits.get("max_turns", 25) or sys.maxsize,
             max_tool_calls=limits.get("max_tool_calls"),
             max_repairs=self._max_repairs,
         )
@@ -258,18 +289,39 @@ class Agent(Target[T]):
         return f"{self.instructions}\n\nContext:\n{join_object(shown).decode()}" if shown else self.instructions
 
     def _model(self, scope: Scope, options: Options) -> Model:
-        chosen = options.get("model") or scope.record.options.get("model") or self._default_model(scope)
-        if chosen is None:
+        stored = {name: scope.record.options.get(name) for name in ("model", "role", "require_role")}
+        choice = self.choose_model(
+            stored | {name: options[name] for name in stored if options.get(name)}, scope.setting
+        )
+        if choice.model is None:
             raise StoplineError("missing_default_model", f"{self.name} has no model")
-        model = chosen if isinstance(chosen, Model) else providers.connect(chosen)
+        model = choice.model if isinstance(choice.model, Model) else providers.connect(choice.model)
+        if choice.role:
+            outcome = f"is unassigned, so {self.name} uses {model.name}" if choice.is_fallback else f"is {model.name}"
+            facts = {"modelRole": choice.role, "modelRoleFallback": choice.is_fallback}
+            scope.drive.journal.log(scope.effect, "role", f"{choice.role} {outcome}", facts=facts)
         if self._settings and scope.effect.tries == 1:
             for warning in model.cautions(self._settings):
                 warn(warning.at(self.site.locate()))
                 scope.drive.journal.note(scope.effect, "warning.raised", code=warning.code, message=warning.message)
         return model
 
-    def _default_model(self, scope: Scope) -> str | Model | None:
-        return self.model or scope.setting("run_model") or scope.setting("default_model")
+    def _limits_in(self, scope: Scope) -> dict[str, Any]:
+        """The call's own win. Otherwise the stricter of the agent's and of the budget's of the runs above."""
+        limits, own = dict(self._limits), scope.record.options
+        records = [run.record for run in scope.effect.lineage() if run.record] if scope.effect.parent or own else []
+        for name, axis in (
+            ("max_turns", "budget.turns"),
+            ("max_tool_calls", "budget.tool_calls"),
+            ("timeout", "budget.timeout"),
+        ):
+            for budget in [record.options[axis] for record in records if axis in record.options][:1]:
+                limits[name] = min((limit for limit in (budget, limits.get(name)) if limit is not None), default=None)
+                if budget is not None and own.get(name, 0) > budget:
+                    scope.drive.journal.log(
+                        scope.effect, "budget", f"{self.name} raises {name} from {budget:g} to {own[name]:g}"
+                    )
+        return limits | own
 
     def __setattr__(self, name: str, value: object) -> None:
         if self._is_frozen and name != "__orig_class__":

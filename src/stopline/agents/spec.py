@@ -7,11 +7,12 @@ from typing import Any, cast
 from stopline.errors import StoplineError
 from stopline.errors.redaction import is_secret_name, protect_key
 from stopline.errors.render import place
-from stopline.models import Model, Settings, providers
+from stopline.models import Model, Settings, roles
 from stopline.runs import checks
 from stopline.runs.clock import seconds
 from stopline.runs.values import Codec, Mismatch, canonical
 from stopline.tools.invoke import AnyTool
+from stopline.tools.questions import ask, asking_tool
 from stopline.tools.tool import Tool
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -22,6 +23,7 @@ def check_tools(given: Iterable[Callable[..., Any]]) -> dict[str, AnyTool]:
         raise StoplineError("invalid_spec", f"tools must be a list of functions or tools, not {given!r}")
     tools: dict[str, AnyTool] = {}
     for function in given:
+        function = asking_tool() if function is ask else function
         tool = cast("AnyTool", function) if isinstance(function, Tool) else Tool(function)
         if not _TOOL_NAME.fullmatch(tool.name):
             message = f"A model cannot call {tool.name!r}: a tool's name is up to 64 ASCII letters, digits, _ and -"
@@ -47,9 +49,7 @@ def check_tools(given: Iterable[Callable[..., Any]]) -> dict[str, AnyTool]:
 
 
 def check_model(model: object) -> str | Model:
-    if not isinstance(model, Model):
-        providers.parse(model := checks.text(model, "model"))
-    return model
+    return model if isinstance(model, Model) else roles.check_selector(model)
 
 
 def check_settings(settings: Settings, tools: Mapping[str, AnyTool]) -> Settings:

@@ -9,18 +9,20 @@ from typing import Any
 
 import msgspec
 
+from stopline.cli import forecast
 from stopline.cli.driving import Driver, user_name
+from stopline.cli.library import find_target, target_of
 from stopline.cli.lookup import find_run
 from stopline.cli.report import EXIT_CODES, Report
+from stopline.diagnose.dry_run import dry_run
 from stopline.errors import StoplineError
 from stopline.runs import control
 from stopline.runs.answers import answerable, not_pending
 from stopline.runs.entries import WaitKind
-from stopline.runs.guards import Budget
+from stopline.runs.guards import AXES, Budget
 from stopline.runs.history import is_over, root_id
 from stopline.runs.home import home
 from stopline.runs.launch import check_id
-from stopline.runs.loading import load_target, recorded_target
 from stopline.runs.run import Run
 from stopline.runs.stores import Store, open_store
 from stopline.runs.target import Input, Target
@@ -38,7 +40,7 @@ def run(args: Namespace, report: Report) -> int:
 def resume(args: Namespace, report: Report) -> int:
     """Go on with a run that failed, waits or was interrupted."""
     store, found = _root(args, report)
-    if is_over(found.effect):
+    if is_over(found.effect) and not args.redo and not args.dry_run:
         return report.outcome(found)  # which needs none of its code
     return _go_on(args, report, store, found, [])
 
@@ -55,7 +57,16 @@ def deny(args: Namespace, report: Report) -> int:
 
 def answer(args: Namespace, report: Report) -> int:
     """Answer a question, and go on."""
-    return _settle(args, report, "question", lambda wait, who: wait.answer(args.text, reviewer=who))
+    if args.text is None and not args.decline:  # one word is the answer, not an id
+        args.wait, args.text = None, args.wait
+    if (args.text is None) != args.decline:
+        raise StoplineError("invalid_usage", "Give the answer or --decline")
+    return _settle(
+        args,
+        report,
+        "question",
+        lambda wait, who: wait.decline(reviewer=who) if args.decline else wait.answer(args.text, reviewer=who),
+    )
 
 
 def resolve(args: Namespace, report: Report) -> int:
@@ -91,7 +102,7 @@ def target_and_input(args: Namespace) -> tuple[Target[Any], Input]:
     text = _read_stdin() if args.text == "-" else args.text
     if text is not None and text.encode(errors="replace").decode() != text:
         raise StoplineError("invalid_input", "The input is not UTF-8 text", fix="Set the terminal's encoding to UTF-8.")
-    target = load_target(args.target)
+    target = find_target(args.target)
     return target, target.parse_input(text, data)
 
 
@@ -129,8 +140,12 @@ def _settle(args: Namespace, report: Report, kind: WaitKind, respond: Callable[[
 def _go_on(args: Namespace, report: Report, store: Store, found: Run[Any], answers: list[Answer]) -> int:
     if os.environ.get("STOPLINE_HOME"):
         os.environ["STOPLINE_HOME"] = home()  # it may be relative, and the working directory is about to change
-    target = load_target(args.target) if args.target else recorded_target(store, found.journal)
-    return Driver(target, store, run_options(args, target), report).resume(found.id, answers)
+    target = find_target(args.target) if args.target else target_of(store, found.journal)
+    options, redo = run_options(args, target), getattr(args, "redo", None)
+    if getattr(args, "dry_run", False):
+        forecast.tell(report, found, asyncio.run(dry_run(target, store, found.id, options | {"redo": redo})))
+        return 0
+    return Driver(target, store, options, report).resume(found.id, answers, redo)
 
 
 def _root(args: Namespace, report: Report) -> tuple[Store, Run[Any]]:
@@ -140,12 +155,12 @@ def _root(args: Namespace, report: Report) -> tuple[Store, Run[Any]]:
 
 
 def run_options(args: Namespace, target: Target[Any]) -> dict[str, Any]:
-    given = {name: getattr(args, name, None) for name in ("model", "max_turns", "max_tool_calls", "timeout")}
+    given = {
+        name: getattr(args, name, None) for name in ("model", "max_turns", "max_tool_calls", "timeout", "workspace")
+    }
     options = {name: value for name, value in given.items() if value is not None}
     for name in options.keys() - target.resume_options:
-        raise StoplineError(
-            "invalid_usage", f"--{name.replace('_', '-')} is for agents, and {target.name} is a {target.kind}"
-        )
+        raise StoplineError("invalid_usage", f"--{name.replace('_', '-')} does not apply to {target.name}")
     try:
         options |= {"budget": _budget(args.budget)} if getattr(args, "budget", None) else {}
         target.settings(options)
@@ -161,10 +176,11 @@ def _budget(settings: list[str]) -> Budget:
     for setting in settings:
         axis, _, amount = setting.partition("=")
         try:
-            convert = {"tokens": int, "cost": float, "runtime": float}[axis]
-            axes[axis] = amount if amount == "unbounded" else convert(amount)
-        except (KeyError, ValueError):
-            message = f"--budget takes tokens=N, cost=DOLLARS or runtime=SECONDS, not {setting!r}"
+            if axis not in AXES:
+                raise ValueError(axis)
+            axes[axis] = amount if amount == "unbounded" else int(amount) if amount.isdigit() else float(amount)
+        except ValueError:
+            message = f"--budget takes AXIS=NUMBER or AXIS=unbounded, not {setting!r}. The axes: {', '.join(AXES)}"
             raise StoplineError("invalid_usage", message) from None
     return Budget(**axes)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stopline.cli import acting
+from stopline.cli.library import find_target
 from stopline.cli.lookup import find_run
 from stopline.cli.report import Report
 from stopline.cli.text import ago, table
@@ -21,14 +22,14 @@ from stopline.diagnose.prune import Pruned
 from stopline.diagnose.prune import prune as remove_old
 from stopline.diagnose.repro import write_test
 from stopline.diagnose.why import diagnose
-from stopline.errors import Location, StoplineError
-from stopline.errors.catalog import CATALOG
+from stopline.errors import Location, StoplineError, near
+from stopline.errors.catalog import CATALOG, cause_of
 from stopline.errors.redaction import redact_data
 from stopline.errors.render import clip, place, printable, render
 from stopline.runs import control
 from stopline.runs.history import root_id
 from stopline.runs.home import home
-from stopline.runs.loading import load_target, origin_of
+from stopline.runs.loading import origin_of
 from stopline.runs.stores import Store, find_store
 
 
@@ -56,6 +57,13 @@ def errors(args: Namespace, report: Report) -> int:
     """List recent failures, grouped by cause."""
     if args.code:
         explanations.entry(args.code)  # a misspelt one would look like good news
+    causes = set(map(cause_of, CATALOG))
+    if args.cause and (cause := args.cause) not in causes:
+        raise StoplineError(
+            "invalid_usage", f"There is no cause {cause!r}.{near(cause, causes)}", fix="For a code, use --code."
+        )
+    if args.target and not args.target.isprintable():
+        raise StoplineError("invalid_usage", f"{args.target!r} is not the name of an agent or workflow")
     equal = {name: value for name in ("code", "cause", "owner", "target") if (value := getattr(args, name))}
     equal |= {"run_id": root_id(find_run(args.run)[1])} if args.run else {}
     store, since = find_store(), _ago(args.since) if args.since else 0
@@ -75,7 +83,7 @@ def errors(args: Namespace, report: Report) -> int:
 
 def inspect(args: Namespace, report: Report) -> int:
     """Show what an agent or workflow is, without running it."""
-    view = inspection.inspect(load_target(args.target))
+    view = inspection.inspect(find_target(args.target))
     report.data(view) if report.as_json else report.result(printable(_definition(view)))
     return 0
 
@@ -136,9 +144,7 @@ def prune(args: Namespace, report: Report) -> int:
     """Remove old runs that are over, with their evidence."""
     store, pruned = find_store(), Pruned([], [])
     if store:
-        pruned = remove_old(
-            store, Path(home()), _ago(args.older_than), unfinished=args.unfinished, dry_run=args.dry_run
-        )
+        pruned = remove_old(store, home(), _ago(args.older_than), unfinished=args.unfinished, dry_run=args.dry_run)
     if report.as_json:
         report.data({**pruned._asdict(), "dry_run": args.dry_run})
         return 0

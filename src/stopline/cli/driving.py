@@ -37,12 +37,12 @@ class Driver:
         options = self._options | {"run_id": run_id}
         return self._drive(lambda listener: self._target.launch(given, options, listener, on_start))
 
-    def resume(self, run_id: str, answers: Sequence[Answer]) -> int:
+    def resume(self, run_id: str, answers: Sequence[Answer], redo: Sequence[str] | None) -> int:
         self._run_id = run_id
-        return self._drive(self._resuming(run_id, answers))
+        return self._drive(self._resuming(run_id, answers, redo))
 
-    def _resuming(self, run_id: str, answers: Sequence[Answer]) -> Attempt:
-        return lambda listener: self._target.relaunch(run_id, answers, self._options, listener)
+    def _resuming(self, run_id: str, answers: Sequence[Answer], redo: Sequence[str] | None = None) -> Attempt:
+        return lambda listener: self._target.relaunch(run_id, answers, self._options | {"redo": redo}, listener)
 
     def _drive(self, attempt: Attempt) -> int:
         with asyncio.Runner() as runner:  # one loop throughout, for the sake of the clients that tools keep

@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
-from stopline.cli import acting, diagnosing, viewing
+from stopline.cli import acting, diagnosing, library, viewing
 from stopline.cli.report import Report
 from stopline.errors import StoplineError
 from stopline.errors.catalog import Owner
@@ -16,7 +16,7 @@ from stopline.runs.history import Status
 Command = Callable[[argparse.Namespace, Report], int]
 
 _EPILOG = """RUN is a run's id, a unique part of one, or "last".
-exit codes: 0 completed, 1 failed, 2 usage, 3 waiting, 130 cancelled"""
+exit codes: 0 completed, 1 failed, 2 usage, 3 waiting, 4 a workflow returned ok: false, 130 cancelled"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,7 +45,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
     def add(command: Command, *, run: bool = True) -> argparse.ArgumentParser:
         summary = command.__doc__
-        added = commands.add_parser(command.__name__, help=summary, description=summary, allow_abbrev=False)
+        added = commands.add_parser(command.__name__.rstrip("_"), help=summary, description=summary, allow_abbrev=False)
         added.set_defaults(command=command)
         if run:
             added.add_argument("run", metavar="RUN", help='an id, a unique part of one, or "last"')
@@ -55,6 +55,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     run = add(acting.run, run=False)
     _add_target(run)
     run.add_argument("--id", help="the run's id; the same id and input attach to that run")
+    run.add_argument("--workspace", metavar="FOLDER", help="for a workflow's files, inside the project")
     _add_limits(run)
 
     runs = add(viewing.runs, run=False)
@@ -62,7 +63,13 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     runs.add_argument("--limit", type=count, default=20, metavar="N", help="at most this many (default 20)")
 
     add(viewing.show).add_argument("--prompts", action="store_true", help="also every prompt, reply and result in full")
-    _add_resume(add(acting.resume))
+    _add_resume(resume := add(acting.resume))
+    resume.add_argument(
+        "--dry-run", action="store_true", help="show what would be reused and what would run; call nothing"
+    )
+    resume.add_argument(
+        "--redo", action="append", metavar="ID", help="discard a recorded call, so that it is made again"
+    )
 
     approve, deny, answer, resolve = map(add, (acting.approve, acting.deny, acting.answer, acting.resolve))
     for settle in (approve, deny, answer, resolve):
@@ -73,7 +80,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
             settle.add_argument("--all", action="store_true", help="every pending wait of this kind")
             settle.add_argument("--reason", metavar="TEXT", help="why")
     deny.add_argument("--continue", dest="go_on", action="store_true", help="tell the model, and let the turn go on")
-    answer.add_argument("text", metavar="TEXT", help="the answer")
+    answer.add_argument("text", metavar="TEXT", nargs="?", help="the answer")
+    answer.add_argument("--decline", action="store_true", help="give no answer, and go on")
     verdict = resolve.add_mutually_exclusive_group(required=True)
     verdict.add_argument("--result", metavar="JSON", help="the call acted, with this result")
     verdict.add_argument("--retry", action="store_true", help="make the call again")
@@ -84,6 +92,13 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         _add_resume(settle)
 
     add(acting.cancel)
+    add(library.list_, run=False)
+    skills = add(library.skills, run=False)
+    skills.add_argument("action", choices=["install"])
+    skills.add_argument(
+        "--to", type=Path, default=Path(".agents/skills"), metavar="FOLDER", help="default .agents/skills"
+    )
+    skills.add_argument("--force", action="store_true", help="replace copies that have been changed")
     _add_diagnosis(lambda command: add(command, run=False))
     # Parsed by the command's own parser, which unlike the top one takes options between its positional arguments.
     words = list(arguments)
@@ -132,7 +147,7 @@ def _add_diagnosis(add: Callable[[Command], argparse.ArgumentParser]) -> None:
 
 
 def _add_target(parser: argparse.ArgumentParser, *, with_input: bool = True) -> None:
-    parser.add_argument("target", metavar="TARGET", help="app.py:name or package.module:name")
+    parser.add_argument("target", metavar="TARGET", help="app.py:name, package.module:name, or a name from `list`")
     if with_input:
         parser.add_argument("text", metavar="INPUT", nargs="?", help="the message, or - to read it from stdin")
         parser.add_argument(
@@ -169,5 +184,8 @@ def _add_limits(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--max-tool-calls", type=int, metavar="N")
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="time spent waiting does not count")
     group.add_argument(
-        "--budget", action="append", metavar="AXIS=AMOUNT", help="tokens, cost (dollars) or runtime (seconds)"
+        "--budget",
+        action="append",
+        metavar="AXIS=AMOUNT",
+        help="tokens, cost (dollars), runtime (seconds), concurrency, total_agents and others",
     )

@@ -66,7 +66,7 @@ class Report:
             self.say(advice(run))
         for name, text in run.trail.notes():
             self.say(f"{name}: {text}")
-        return EXIT_CODES.get(run.status, 1)
+        return 4 if run.status == "completed" and not run.ok else EXIT_CODES.get(run.status, 1)
 
     def error(self, error: StoplineError) -> int:
         if self.as_json:
@@ -120,6 +120,7 @@ def describe(wait: Wait) -> str:
     shown = wait.to_dict()
     if wait.kind == "question":
         lines = [shown["question"], *([f"choices: {', '.join(shown['choices'])}"] if wait.choices else [])]
+        lines += [f"about: {artifact['name']} ({artifact['artifactId']})" for artifact in shown["artifacts"] or ()]
     elif wait.kind == "timer":
         lines = [f"due at {wait.expires_at:%F %T} UTC"]
     else:

@@ -26,7 +26,7 @@ _STATES = {
 }
 _BOUND = (
     "A call with side effects started after this failure, so a resume raises it again instead of taking another path.\n"
-    "Handle it in the code and resume, or start a new run."
+    "Handle it in the code and resume, or make the call again on purpose."
 )
 
 
@@ -99,7 +99,7 @@ def as_prose(diagnosis: Diagnosis) -> str:
                 *(("  warning", text) for text in diagnosis.warnings),
             ]
         ),
-        "Next": textwrap.indent(_BOUND, "  ") if diagnosis.is_bound else as_commands(diagnosis.commands),
+        "Next": textwrap.indent(_BOUND + "\n", "  ") * diagnosis.is_bound + as_commands(diagnosis.commands),
     }
     return "\n\n".join([*parts, *(f"{title}:\n{body}" for title, body in sections.items() if body)])
 

@@ -1,6 +1,5 @@
 """`doctor`: is this machine set up to run, and to record, what it is asked to? No request is sent."""
 
-import glob
 import os
 import shutil
 import stat
@@ -14,7 +13,7 @@ from stopline.errors import StoplineError
 from stopline.models import providers
 from stopline.runs.control import live_status
 from stopline.runs.evidence.index import ErrorIndex, Torn
-from stopline.runs.home import home
+from stopline.runs.home import GITIGNORE, home
 from stopline.runs.stores import find_store, store_path
 
 _EXTRAS = {"otel": "opentelemetry"}
@@ -84,12 +83,12 @@ def _store(repair: bool) -> Iterator[Finding]:
 def _permissions(repair: bool) -> Iterator[Finding]:
     folder, store = Path(home()), store_path()
     ours = [folder] if folder.name == ".stopline" else []  # any other folder may be shared on purpose
+    store_files = [store.with_name(store.name + suffix) for suffix in ("", "-wal", "-shm", "-claims")]
     paths = [
         *ours,
-        folder / "runs",
-        folder / "logs",
-        *folder.glob("logs/errors*"),
-        *store.parent.glob(f"{glob.escape(store.name)}*"),
+        *(own / name for own in ours for name in ("runs", "logs")),
+        *folder.glob("logs/errors.*json*"),
+        *store_files,
     ]
     exposed = [path for path in paths if path.exists() and not path.is_symlink() and path.stat().st_mode & 0o077]
     for path in exposed:
@@ -99,7 +98,7 @@ def _permissions(repair: bool) -> Iterator[Finding]:
     is_tracked = bool(ours) and folder.is_dir() and not (folder / ".gitignore").exists()
     if is_tracked:
         if repair:
-            (folder / ".gitignore").write_text("*\n")
+            (folder / ".gitignore").write_text(GITIGNORE)
         yield _mendable("permissions", repair, f"Git is not told to ignore {folder}", "warning")
     if not exposed and not is_tracked:
         yield Finding("permissions", "ok", "Only you can read the store and the evidence")

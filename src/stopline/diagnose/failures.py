@@ -10,8 +10,10 @@ STATES = ("open", "mended", "absorbed", "cancelled")
 
 
 def state_of(failure: FailureRow, run: Summary) -> str:
+    if not failure.is_fatal:
+        return "absorbed"
     if run.status == "completed":
-        return "mended" if run.attempts > failure.attempt else "absorbed"
+        return "mended"
     return "cancelled" if run.is_over else "open"
 
 

@@ -83,8 +83,10 @@ def _fields(value: object) -> Mapping[Any, object] | None:
         return ({tag.tag_field: tag.tag} if tag.tag else {}) | msgspec.structs.asdict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         hidden = ("deps", "memo") if isinstance(value, ToolContext | Prompt) else ()  # live objects, with their keys
-        names = [field.name for field in dataclasses.fields(cast("Any", value)) if field.name not in hidden]
-        return {name: getattr(cast("object", value), name) for name in names}
+        names = [
+            field.name for field in dataclasses.fields(cast("Any", value)) if field.repr and field.name not in hidden
+        ]
+        return {name: getattr(cast("object", value), name, None) for name in names}
     return None
 
 

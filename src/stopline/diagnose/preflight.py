@@ -8,6 +8,7 @@ from stopline.agents import Agent
 from stopline.errors import StoplineError
 from stopline.models import Model, Prompt, providers
 from stopline.runs import checks
+from stopline.runs.launch import check_id
 from stopline.runs.target import Input, Options, Target
 from stopline.runs.values import decode
 from stopline.workflows import Workflow
@@ -37,6 +38,8 @@ def preflight(target: Agent[Any] | Workflow[..., Any], /, *args: Any, **kwargs: 
 def check(target: Target[Any], given: Input, options: Options) -> Preflight:
     checks.known(options, target.start_options, f"A run of {target.name}")
     target.settings(options)
+    if options.get("run_id") is not None:
+        check_id(options["run_id"])
     shown = {name: decode(json) for name, json in given.items()}
     if not isinstance(target, Agent):
         return Preflight(target.name, shown, [])
@@ -54,7 +57,7 @@ def check(target: Target[Any], given: Input, options: Options) -> Preflight:
     model: Model | None = None
     request = None
     try:
-        chosen = options.get("model") or target.model or os.environ.get("STOPLINE_MODEL")
+        chosen = target.choose_model(options, lambda _: os.environ.get("STOPLINE_MODEL")).model
         if not chosen:
             raise StoplineError("missing_default_model", f"{target.name} has no model")
         model = chosen if isinstance(chosen, Model) else providers.connect(chosen)

@@ -37,6 +37,7 @@ def record(history: History, project: Path) -> bytes:
     ends = [n for n, entry in enumerate(history.entries) if isinstance(entry, Failed) and entry.effect == 0]
     if not ends:
         raise StoplineError("nothing_to_reproduce", f"Run {history.run_id} has never failed", run_id=history.run_id)
+    history.learn_secrets()
     cleaner = _Cleaner(history, project)
     entries = (
         cleaner.clean(entry) for entry in history.entries[: ends[-1] + 1] if not isinstance(entry, Noted | Sensitive)
@@ -62,7 +63,7 @@ class _Cleaner:
     """Takes out secrets, the digests from which a short one could be guessed, and this machine's paths."""
 
     def __init__(self, history: History, project: Path) -> None:
-        self._history, self._project, self._redactor = history, f"{project}/", Redactor()
+        self._history, self._project, self._redactor = history, f"{project}/", Redactor(keep_types=True)
         self._references: dict[bytes, bytes] = {}
 
     def clean(self, entry: Entry) -> Entry:
@@ -85,10 +86,11 @@ class _Cleaner:
                     key=key,
                     input=given,
                     label=self._redactor.text(entry.label),
+                    tags={},
                     options=self._options(entry.options),
                 )
             case Restarted():
-                return replace(entry, options=self._options(entry.options))
+                return replace(entry, options=self._options(entry.options), tags={})
             case Completed():
                 return replace(entry, value=self._value(entry.value))
             case Failed():
@@ -101,7 +103,7 @@ class _Cleaner:
     def _value(self, value: Raw, name: str = "") -> Raw:
         """`name` is that of an argument, which can mark it as a secret."""
         json = bytes(value)
-        if json in self._references and self._redactor.data({name: 1}) == {name: 1}:
+        if json in self._references and self._redactor.data({name: "x"}) == {name: "x"}:
             return Raw(self._references[json])
         return Raw(self._json(self._history.json(value), name))
 
@@ -111,10 +113,16 @@ class _Cleaner:
 
     def _options(self, options: dict[str, Any]) -> dict[str, Any]:
         return self._redactor.data(
-            {name: value for name, value in options.items() if name not in ("origin", "needs_deps")}
+            {
+                name: value
+                for name, value in options.items()
+                if name not in ("origin", "needs_deps", "script", "workspace")
+            }
         )
 
     def _failure(self, failure: Failure) -> Failure:
         place = failure.location and replace(failure.location, file=failure.location.file.removeprefix(self._project))
-        shown = self._redactor.data([failure.message, failure.details, failure.source])
-        return replace(failure, message=shown[0], details=shown[1], source=shown[2], location=place, traceback=None)
+        shown = self._redactor.data([failure.message, failure.details, failure.source, failure.fix])
+        return replace(
+            failure, message=shown[0], details=shown[1], source=shown[2], fix=shown[3], location=place, traceback=None
+        )

@@ -15,6 +15,7 @@ from stopline.runs.evidence import Evidence
 from stopline.runs.evidence.setbacks import setback_at
 from stopline.runs.history import History, is_over
 from stopline.runs.home import home
+from stopline.runs.launch import find_call
 from stopline.runs.run import Run
 from stopline.runs.waits import Wait
 
@@ -52,13 +53,20 @@ def diagnose(run: Run[Any]) -> Diagnosis:
     failed = [
         entry for entry in history.entries if isinstance(entry, Failed) and history.effects[entry.effect] in inside
     ]
-    incident = run.effect.outcome.failure.incident if isinstance(run.effect.outcome, Failed) else None
+    subjects = (find_call(history, wait.recorded["id"]) for wait in run.pending if wait.code and wait.recorded)
+    outcomes = (effect.outcome for effect in (run.effect, *subjects))  # a wait may be about a call that raised
+    incident = next((outcome.failure.incident for outcome in outcomes if isinstance(outcome, Failed)), None)
     links = [entry for entry in failed if entry.failure.incident == incident]
     origin = history.effects[links[0].effect] if links else None
     calls = sorted(inside, key=lambda effect: effect.number)
     actions = [effect for effect in calls if effect.start.risk != "read_only" and not effect.did_nothing]
     unended = [e for e in calls if e.is_open and not e.stopped and not e.is_wait and not e.is_run]
-    is_bound = any(history.effects[link.effect].binding for link in links)
+    is_bound = not answerable(history) and any(history.effects[link.effect].binding for link in links)
+    redo = (
+        [(f"stopline resume {shlex.quote(history.run_id)} --redo {origin.id}", "if what came after it still holds")]
+        if origin
+        else []
+    )
     evidence, trail = restore_evidence(run, incident)
     return Diagnosis(
         run=run,
@@ -71,7 +79,7 @@ def diagnose(run: Run[Any]) -> Diagnosis:
         is_bound=is_bound,
         evidence=evidence,
         warnings=trail.warnings,
-        commands=[] if is_bound else next_commands(run, links[0].failure if links else None),
+        commands=[*next_commands(run), *redo] if is_bound else next_commands(run, links[0].failure if links else None),
     )
 
 
@@ -82,14 +90,14 @@ def restore_evidence(run: Run[Any], incident: str | None = None) -> tuple[dict[s
     if not has_folder or run.status == "running":  # the folder of a running run is its driver's to write
         return {}, Trail()
     evidence = Evidence(home(), history)
-    trail, chronicle = evidence.write(len(history.entries)), evidence.chronicle
+    trail, chronicle = evidence.restore(), evidence.chronicle
     origin = chronicle.origins.get(incident or "", {})
     paths = {
         "call": origin.get("resultPath"),
         "transcript": origin.get("transcriptPath"),
-        "journal": chronicle.runtime / "journal.ndjson",
-        "result": chronicle.runtime / "result.json",
-        "index": evidence.index.path,
+        "journal": f"{chronicle.runtime}/journal.ndjson",
+        "result": f"{chronicle.runtime}/result.json",
+        "index": evidence.index_path,
     }
     return {name: str(path) for name, path in paths.items() if path and os.path.exists(path)}, trail  # noqa: PTH110
 

@@ -198,6 +198,33 @@ CATALOG = _Catalog({
     "step_not_awaited": Code(
         "execution", "author", "A workflow called a tool without await, so the tool never ran.",
         "Inside a workflow every tool call is a step. Put await before it, then: stopline resume {run}"),
+    "group_failed": Code(
+        "execution", "author", "One or more branches of a parallel or pipeline group raised. The others finished.",
+        "Mend the cause, or catch GroupFailed and use its slots, then: stopline resume {run}"),
+    "unknown_agent": Code(
+        "compile", "author", "The agent catalog has no profile of that name.",
+        "Use one of the names listed, or add NAME.md to .agents/agents/."),
+    "invalid_profile": Code(
+        "compile", "author", "A warning: a file in the agent catalog is not a valid profile, and was skipped.",
+        "Start it with YAML front matter that has a name and a description, between two lines of ---."),
+    "invalid_role": Code(
+        "compile", "setup", "The table of roles is malformed, or lacks a role that a call requires.",
+        'Assign roles in the table that the message names, with lines such as: reviewer = "openai:gpt-5-mini"'),
+    "invalid_prompt": Code(
+        "compile", "author", "A prompt file cannot be read, or its slots and the variables given do not match.",
+        "Give exactly one variable for each {{NAME}} in the file, then: stopline resume {run}"),
+    "invalid_artifact": Code(
+        "validation", "author", "An artifact cannot be published, or is not what its reference says.",
+        "Correct the name, file or reference, then: stopline resume {run}"),
+    "workspace_allocation": Code(
+        "state", "operator", "The workspace is outside the project, cannot be made, or is in use by another run.",
+        "Name a folder inside the project that no running run uses."),
+    "worktree_failed": Code(
+        "execution", "setup", "A git worktree could not be made, or what it stands on changed while it was in use.",
+        "Look at the worktree and the main checkout, then: stopline resume {run}"),
+    "call_not_found": Code(
+        "state", "operator", "The run has no call with that id.",
+        "Take an id such as c3 from: stopline show {run}"),
     "question_timed_out": Code(
         "policy", "operator", "Nobody answered a question in time.",
         "Catch this error in the workflow to go on without an answer."),

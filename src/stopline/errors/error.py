@@ -67,7 +67,7 @@ class StoplineError(Exception):
         self.failure = Failure(
             code,
             redactor.text(_encodable(message or CATALOG[code].meaning)),
-            fix,
+            fix and redactor.text(fix),
             details=redactor.data(_plain(details or {})),
             traceback=None
             if cause is None
@@ -200,11 +200,11 @@ def summarize(error: BaseException) -> str:
 
 
 def _incident_behind(error: BaseException | None) -> str | None:
-    """If the user's code wrapped one of our errors in its own, the two are one incident."""
+    """If the user's code raised its own error `from` one of ours, the two are one incident."""
     for _ in range(50):
         if error is None or isinstance(error, StoplineError):
             return error.failure.incident if error else None
-        error = error.__cause__ or error.__context__
+        error = error.__cause__
     return None
 
 

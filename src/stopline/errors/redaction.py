@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, cast
@@ -11,7 +12,7 @@ import msgspec
 _SHORTEST_SECRET = 8
 _SECRET_VARIABLE = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(?:$|_)", re.I)
 _NAMES_A_PLACE = re.compile(r"_(?:FILE|PATH|DIR|URL|NAME)$", re.I)
-_SECRET_WORD = r"(?:api[_-]?key|authorization|bearer|password|secret|token)"
+_SECRET_WORD = r"(?:api[_-]?key|private[_-]?key|authorization|bearer|password|passwd|secret|token)"
 _SECRET_FIELD = re.compile(rf"(?:^|[_\-. ]|(?-i:(?<=[a-z])(?=[A-Z]))){_SECRET_WORD}$", re.I)
 _UNMASKED = r"(?![\"']?\[REDACTED:)"
 _NO_TYPE = r"(?! ?(?:str|bytes|SecretStr|None)\b)"  # as in a line of source
@@ -33,7 +34,9 @@ _PATTERNS = (
     ("field", rf"""(?i)({_SECRET_WORD}["']\s{{0,8}}:\s{{0,8}}["']){_UNMASKED}(?:[^"'\\]|\\.)+"""),
 )
 # Every pattern has one of these in it, and most text has none.
-_SUSPECT = re.compile(r"-----begin|sk-|gh[pousr]_|github_pat|akia|eyj|://|bearer|passw|pwd|secret|token|api.?key|auth")
+_SUSPECT = re.compile(
+    r"-----begin|sk-|gh[pousr]_|github_pat|akia|eyj|://|bearer|passw|pwd|secret|token|api.?key|private.?key|auth"
+)
 
 # One word with nothing that a shell would act on, or a key in base64.
 _INERT = (
@@ -42,6 +45,7 @@ _INERT = (
 )
 
 _declared: set[str] = set()
+_learnt: deque[str] = deque(maxlen=200)
 
 
 def secret(value: str) -> str:
@@ -71,6 +75,13 @@ def protect_key(key: str) -> None:
         secret(key)
 
 
+def learn(name: str, json: bytes) -> None:
+    """Mask, wherever else they turn up, the values that this one holds under keys such as `password`."""
+    if _SUSPECT.search(f"{name} {json.decode()}".lower()):
+        found = secrets_in({name: msgspec.json.decode(json)})
+        _learnt.extend({value for value in found if len(value) >= _SHORTEST_SECRET and value not in _learnt})
+
+
 def declared_secrets() -> tuple[str, ...]:
     return tuple(_declared)
 
@@ -95,11 +106,14 @@ def secrets_in(value: Any, is_secret: bool = False) -> Iterator[str]:
 class Redactor:
     """Reads the environment once, for use on many values."""
 
-    def __init__(self, *, for_decision: bool = False, also: Iterable[str] = ()) -> None:
+    def __init__(self, *, for_decision: bool = False, keep_types: bool = False, also: Iterable[str] = ()) -> None:
         """With `for_decision`, text that only poses as a secret is shown: a model must not hide what it asks for."""
-        self._for_decision = for_decision
+        self._for_decision, self._keep_types = for_decision, keep_types
         self._keys: dict[Any, tuple[Any, bool]] = {}  # the same few come again and again
-        known = dict.fromkeys((*_declared, *also), "secret") | dict.fromkeys(environment_secrets(), "env")
+        known = dict.fromkeys((*_declared, *(() if for_decision else _learnt), *also), "secret") | dict.fromkeys(
+            environment_secrets(), "env"
+        )
+        known |= {repr(value)[1:-1]: tag for value, tag in known.items()}  # as a KeyError or an f"{x!r}" shows it
         self._known = sorted(known.items(), key=lambda item: -len(item[0]))
 
     def text(self, text: str) -> str:
@@ -124,8 +138,28 @@ class Redactor:
             if key not in self._keys:
                 self._keys[key] = self.data(key), bool(_SECRET_FIELD.search(str(key)))
             shown, is_secret = self._keys[key]
-            masked[shown] = "[REDACTED:field]" if is_secret and item else self.data(item)
+            masked[shown] = self._hide(item) if is_secret and item and item is not True else self.data(item)
         return masked
+
+    def json(self, value: Any) -> bytes:
+        """Data as redacted JSON. Most has no secret, which is quicker to see in its text than field by field."""
+        json = msgspec.json.encode(value)
+        text = json.decode()
+        is_plain = "\\\\" not in text and not _SUSPECT.search(text.lower().replace('tokens":', ""))
+        if is_plain and not any(
+            msgspec.json.encode(known.encode(errors="replace").decode())[1:-1] in json for known, _ in self._known
+        ):
+            return json
+        return msgspec.json.encode(self.data(value))
+
+    def _hide(self, value: Any) -> Any:
+        if not self._keep_types or isinstance(value, str):
+            return "[REDACTED:field]"
+        if isinstance(value, dict):
+            return {key: self._hide(item) for key, item in cast("dict[str, Any]", value).items()}
+        if isinstance(value, list):
+            return list(map(self._hide, cast("list[Any]", value)))
+        return value and type(value)(1)
 
     def _mask(self, tag: str, match: re.Match[str]) -> str:
         lead = match[1] if match.lastindex else ""

@@ -7,7 +7,7 @@ import msgspec
 from stopline.errors import StoplineError
 from stopline.runs.doubts import outcome_question
 from stopline.runs.effects import Effect
-from stopline.runs.entries import Completed, Excused, Failed, Moved, Started
+from stopline.runs.entries import Completed, Excused, Failed, Moved, Started, Stopped
 from stopline.runs.history import History, is_over, root_id, status_of
 from stopline.runs.journal import Journal
 from stopline.runs.values import encode, unrecordable
@@ -16,7 +16,7 @@ from stopline.runs.waits import Answer, Wait, moment, pending, read_answer, read
 
 VERDICTS: dict[str, tuple[str, ...]] = {
     "approval": ("approve", "deny"),
-    "question": ("answer",),
+    "question": ("answer", "decline"),
     "unknown_outcome": ("result", "retry", "fail"),
     "divergence": ("same", "new"),
     "timer": (),
@@ -83,7 +83,7 @@ def _check(journal: Journal, waits: dict[str, Wait], answer: object) -> Wait:
         times = {"expired_at": wait.expires_at, "answered_at": moment(now)}
         message = f"{wait.id} expired at {wait.expires_at:%F %T} UTC, and the answer came at {moment(now):%F %T} UTC"
         raise StoplineError("approval_expired", message, details=times, fix=_GO_ON if wait.kind == "question" else None)
-    if wait.kind == "question" and (
+    if answer.verdict == "answer" and (
         not isinstance(answer.value, str) or answer.value not in (wait.choices or [answer.value])
     ):
         takes = f"one of {', '.join(map(repr, wait.choices))}" if wait.choices else "text"
@@ -130,7 +130,7 @@ def not_pending(history: History, wait_id: str | None) -> StoplineError:
 def _is_covered(effect: Effect) -> bool:
     """Whether the question about this call is settled by one about a call around it."""
     outer = list(effect.lineage())[1:]
-    return any(ancestor.is_unrepeatable or isinstance(ancestor.outcome, Completed) for ancestor in outer)
+    return any(ancestor.is_sealed or isinstance(ancestor.outcome, Completed) for ancestor in outer)
 
 
 def _opened(journal: Journal, wait: Wait) -> Effect:
@@ -141,6 +141,10 @@ def _opened(journal: Journal, wait: Wait) -> Effect:
     subject = history.effects[number]
     call, question = outcome_question(history, subject, wait.location)
     assert subject.parent is not None
+    # Whatever the code did about the failure, a person has now said what really happened.
+    for effect in subject.lineage():
+        if effect.binding and effect.outcome:
+            journal.append(Stopped(effect.number, "cut_off"))
     if opened := subject.parent.find(call.identity):
         return opened
     stored = {name: journal.pack(json) for name, json in question.as_input().items()}

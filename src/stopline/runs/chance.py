@@ -8,12 +8,11 @@ from datetime import datetime
 from typing import Any
 
 from stopline.errors import Site
-from stopline.runs.bridge import block_on, runs_here
 from stopline.runs.clock import SYSTEM_CLOCK, Clock, Duration, seconds
-from stopline.runs.perform import record
-from stopline.runs.scope import Call, Scope, current_scope
+from stopline.runs.marks import at_home, mark
+from stopline.runs.scope import Call, current_scope
 from stopline.runs.target import on_its_loop
-from stopline.runs.values import decode, encode
+from stopline.runs.values import decode
 from stopline.runs.waiting import wait_for_timer
 from stopline.runs.waits import Wait, moment
 
@@ -49,16 +48,8 @@ async def sleep(duration: Duration) -> None:
 
 
 def _mark(name: str, draw: Callable[[Clock], object]) -> Any:
-    """The value needs no commit of its own: nothing can act on it before a later entry is stored."""
-
-    def mark(scope: Scope) -> Any:
-        journal, call = scope.drive.journal, scope.identify(Call("mark", name, ""))
-        return decode(journal.history.result(call.recorded or record(scope, call, encode(draw(journal.clock)))))
-
-    async def from_thread(scope: Scope) -> Any:
-        return mark(scope)
-
     scope = current_scope()
     if scope is None:
         return draw(SYSTEM_CLOCK)
-    return mark(scope) if runs_here(scope.drive.loop) else block_on(from_thread(scope), scope.drive.loop)
+    journal = scope.drive.journal
+    return at_home(scope, lambda: decode(journal.history.result(mark(scope, name, "", lambda: draw(journal.clock)))))

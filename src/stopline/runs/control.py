@@ -9,7 +9,7 @@ from stopline.errors import StoplineError, near
 from stopline.runs.answers import settle
 from stopline.runs.clock import SYSTEM_CLOCK, Clock
 from stopline.runs.driver import GRACE
-from stopline.runs.entries import Discarded, Stopped
+from stopline.runs.entries import Discarded, Restarted, Stopped
 from stopline.runs.history import History, Status, is_over, root_id, status_of
 from stopline.runs.journal import Journal
 from stopline.runs.run import Run
@@ -68,6 +68,14 @@ async def record_cancellation(store: Store, history: History, clock: Clock) -> N
             for wait in history.waits:
                 if wait.is_open:
                     journal.append(Discarded(wait.number, "withdrawn"))
+            if history.root.start.kind == "workflow":
+                journal.append(
+                    Restarted(0, tags=history.root.start.tags)
+                )  # an attempt of its own: old evidence stays as it is
+            for child in reversed(
+                [effect for effect in history.effects[1:] if effect.is_run and effect.stopped == "waiting"]
+            ):
+                journal.append(Stopped(child.number, "cut_off"))
             await journal.conclude(Stopped(0, "operator_stop"))
         if journal.error:
             raise journal.error
@@ -100,6 +108,7 @@ def read(store: Store, run_id: str) -> Run[Any]:
     root = root_id(run_id)
     was_claimed = store.is_claimed(root)  # asked on both sides, since a run may start or end meanwhile
     history = load(store, root)
+    history.learn_secrets()
     effect = next((run for run in history.effects if run.record and run.record.id == run_id), None)
     if effect is None:
         raise not_found(store, run_id)

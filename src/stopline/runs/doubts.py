@@ -15,7 +15,7 @@ from stopline.runs.values import decode, encode
 from stopline.runs.waiting import wait_for_answer
 from stopline.runs.waits import Answer, Wait
 
-_CLOCK_OR_ID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f]{4}|\d{4}-\d\d-\d\d[T ]\d\d|\d{10}|0\.\d{9}", re.I)
+CLOCK_OR_ID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f]{4}|\d{4}-\d\d-\d\d[T ]\d\d|\d{10}|0\.\d{9}", re.I)
 
 
 async def ask_outcome(scope: Scope, subject: Effect, location: Location | None) -> tuple[Answer, Effect]:
@@ -33,7 +33,7 @@ async def ask_outcome(scope: Scope, subject: Effect, location: Location | None) 
 
 def outcome_question(history: History, subject: Effect, location: Location | None) -> tuple[Call, Wait]:
     start = subject.start
-    if subject.is_unrepeatable or not subject.children:
+    if subject.is_sealed or not (subject.children or subject.is_run):
         what = subject.outcome.failure.message if isinstance(subject.outcome, Failed) else f"{start.name} was cut off"
         message = f"{what}. It may have acted"
     else:
@@ -48,7 +48,7 @@ def outcome_question(history: History, subject: Effect, location: Location | Non
         code="unsafe_once_incomplete_effect" if start.idempotency == "unsafe_once" else "outcome_unknown",
         message=message,
     )
-    return Call("unknown_outcome", start.name, f"{subject.number}.{subject.tries * subject.is_unrepeatable}"), wait
+    return Call("unknown_outcome", start.name, f"{subject.number}.{subject.tries * subject.is_sealed}"), wait
 
 
 async def rule_out_divergence(scope: Scope, call: Call) -> None:
@@ -56,7 +56,7 @@ async def rule_out_divergence(scope: Scope, call: Call) -> None:
     replay, history = scope.drive.replay, scope.drive.journal.history
     question = Call("divergence", call.name, call.key, occurrence=call.occurrence)
     question.recorded = scope.effect.find(question.identity)
-    if (question.recorded and question.recorded.outcome) or not replay.rivals(call.name):
+    if (question.recorded and question.recorded.outcome) or not replay.rivals(call.name) or _is_redone(scope, call):
         return
     await scope.drive.order.standstill(scope.effect, until=lambda: not replay.actions)
     if rivals := replay.rivals(call.name):
@@ -87,7 +87,7 @@ def describe_change(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> 
         return "the arguments are the same, but it is made from another place"
     before, after = (_show(redact_data(arguments), names) for arguments in (recorded, current))
     hint = ". That looks like a time or an id: take it from stopline.now(), stopline.random() or stopline.uuid()"
-    return f"recorded {before}, now {after}" + (hint if _CLOCK_OR_ID.search(before + after) else "")
+    return f"recorded {before}, now {after}" + (hint if CLOCK_OR_ID.search(before + after) else "")
 
 
 def _show(arguments: Mapping[str, Any], names: list[str]) -> str:
@@ -103,4 +103,10 @@ def _describe(history: History, effect: Effect) -> dict[str, Any]:
 
 
 def _cannot_wait(scope: Scope) -> bool:
-    return any(effect.is_unrepeatable for effect in scope.effect.lineage())
+    return any(effect.is_sealed for effect in scope.effect.lineage())
+
+
+def _is_redone(scope: Scope, call: Call) -> bool:
+    """Someone has asked for this very call, or one around it, to be made again."""
+    places = [(scope.effect, call.identity), *((e.parent, e.identity) for e in scope.effect.lineage() if e.parent)]
+    return any(old.discarded == "redo" for parent, identity in places for old in parent.namesakes(identity))

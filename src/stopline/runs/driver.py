@@ -8,6 +8,7 @@ from typing import Any, Literal
 from stopline.errors import StoplineError, Trail
 from stopline.errors.render import warn
 from stopline.runs.branches import Branches
+from stopline.runs.bridge import threads
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Completed, Discarded, Entry, Failed, Stopped
 from stopline.runs.journal import Journal
@@ -33,6 +34,8 @@ class Drive:
         self.ending: Ending | None = None
         self.shielded: dict[Effect, asyncio.Task[Any]] = {}
         """The calls with side effects that are running in tasks of their own."""
+        self.at_end: list[Callable[[], None]] = []
+        """Blocking work for when the run's code has stopped. An error in it fails a run that would have completed."""
         self.notes: dict[object, Any] = {}
         """What the layers above want to keep for the length of this attempt."""
         self.error: StoplineError | None = None
@@ -61,6 +64,15 @@ class Drive:
             if self.shielded:
                 is_aborted |= await self._outlast_caller(asyncio.wait(self.shielded.values(), timeout=GRACE + 1))
             self.order.close()
+        while self.at_end:
+            is_aborted |= await self._outlast_caller(asyncio.shield(self._tidy(self.at_end.pop())))
+        if self.replay.reused:
+            self.journal.log(
+                self.journal.history.root,
+                "replay",
+                f"reused {self.replay.reused} finished calls",
+                reused=self.replay.reused,
+            )
         if self.ending != "waiting" or not self.journal.is_held or self._withdrawn():
             concluding = self.loop.create_task(self.journal.conclude(self._last_entry()), context=Context())
             while not concluding.done():
@@ -94,6 +106,12 @@ class Drive:
         except BaseException as error:
             self.error = as_fault(error).error
         self.end("finished")
+
+    async def _tidy(self, task: Callable[[], None]) -> None:
+        try:
+            await self.loop.run_in_executor(threads(), task)
+        except Exception as error:
+            self.error = self.error or as_fault(error).error
 
     async def _outlast_caller(self, awaitable: Awaitable[object]) -> bool:
         try:

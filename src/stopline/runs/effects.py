@@ -1,6 +1,6 @@
 """An effect: everything that the journal says about one call, wait or run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from stopline.runs.entries import (
@@ -23,13 +23,15 @@ Identity = tuple[str, str, str, int]
 class RunRecord:
     """What only a run has. Nothing here is reset by a resume."""
 
-    __slots__ = ("id", "meter", "options", "requests", "seconds", "since")
+    __slots__ = ("agents", "id", "meter", "options", "requests", "seconds", "since")
 
     def __init__(self, run_id: str, options: dict[str, Any], since: int) -> None:
         self.id = run_id
         self.options = dict(options)
         self.meter = Meter()
         """Its own charges and its children's."""
+        self.agents = 0
+        """The turns started in it, at any depth, and itself if it is one."""
         self.requests = 0
         """Its own billed requests."""
         self.seconds = 0.0
@@ -57,6 +59,7 @@ class Effect:
     children: "dict[Identity, list[Effect]] | None" = None
     record: RunRecord | None = None
     wait_number = 0
+    turn_number = 0
 
     def __init__(self, start: Started, parent: "Effect | None") -> None:
         self.start = start
@@ -93,6 +96,16 @@ class Effect:
         return self.start.idempotency in UNREPEATABLE
 
     @property
+    def is_sealed(self) -> bool:
+        """Its code cannot be gone back into. An unrepeatable run's can, since all that it does is journaled."""
+        return self.is_unrepeatable and self.record is None
+
+    @property
+    def call_id(self) -> str:
+        """Its name in the run folder."""
+        return f"call-{self.turn_number:04}" if self.turn_number else f"step-{self.number:04}"
+
+    @property
     def is_reading(self) -> bool:
         """Its result describes the world, so a later side effect may outdate it."""
         start = self.start
@@ -107,7 +120,7 @@ class Effect:
     @property
     def is_refused(self) -> bool:
         """It did nothing, and that is its outcome for good."""
-        return isinstance(self.outcome, Failed) and self.outcome.final
+        return isinstance(self.outcome, Failed) and self.outcome.final and self.outcome.harmless
 
     @property
     def did_nothing(self) -> bool:
@@ -120,7 +133,7 @@ class Effect:
 
     @property
     def is_in_doubt(self) -> bool:
-        return self.may_have_acted and not isinstance(self.outcome, Completed)
+        return self.is_sealed and self.may_have_acted and not isinstance(self.outcome, Completed)
 
     @property
     def run(self) -> "Effect":
@@ -150,11 +163,14 @@ class Effect:
         child.parent = self
         self.children.setdefault(child.identity, []).append(child)
 
+    def namesakes(self, identity: Identity) -> "Sequence[Effect]":
+        """All its children that have had this identity, discarded ones too."""
+        return self.children.get(identity, ()) if self.children else ()
+
     def find(self, identity: Identity, version: str = "") -> "Effect | None":
         """The child that a call with this identity continues, if any."""
-        group = self.children.get(identity) if self.children else None
         unfinished = None
-        for child in group or ():
+        for child in self.namesakes(identity):
             if child.discarded is None:
                 if not isinstance(child.outcome, Completed):
                     unfinished = child

@@ -18,7 +18,9 @@ WaitKind = Literal["approval", "question", "unknown_outcome", "divergence", "tim
 RunKind = Literal["turn", "workflow"]
 Kind = RunKind | WaitKind | Literal["model", "tool", "decision", "mark"]
 StopReason = Literal["waiting", "operator_stop", "aborted", "cut_off", "still_running", "not_started"]
-DiscardReason = Literal["stale", "ask_again", "withdrawn", "expired"]
+DiscardReason = Literal["stale", "ask_again", "withdrawn", "expired", "redo"]
+Tags = dict[str, Any]
+"""Where a call stands, for people to read: its phase, group, title and so on. They are no part of its identity."""
 
 RUN_KINDS = frozenset(("turn", "workflow"))
 WAIT_KINDS = frozenset(("approval", "question", "unknown_outcome", "divergence", "timer"))
@@ -49,6 +51,7 @@ class Started(_Entry):
     loop_index: int | None = None
     options: dict[str, Any] = {}
     """A run's settings that are not its input, and that hold for every resume."""
+    tags: Tags = {}
 
 
 class Restarted(_Entry):
@@ -59,6 +62,7 @@ class Restarted(_Entry):
     version: str = ""
     nature: tuple[Risk, Idempotency] | None = None
     """What the code now declares, if that has changed."""
+    tags: Tags = {}
 
 
 class Completed(_Entry):
@@ -124,6 +128,8 @@ class Noted(_Entry):
     effect: int
     name: str
     data: dict[str, Any] = {}
+    tags: Tags = {}
+    failure: Failure | None = None
 
 
 class Shared(_Entry):

@@ -25,6 +25,9 @@ VOCABULARY = frozenset(
         "output": ("validated", "repair_requested"),
         "retry": ("scheduled",),
         "warning": ("raised",),
+        "phase": ("started",),
+        "group": ("started", "completed", "failed"),
+        "log": ("written",),
     }.items()
     for verb in verbs
 )
@@ -51,6 +54,7 @@ class Event:
     seq: int
     """Rises through the run and across resumes, with gaps."""
     data: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    phase: str | None = None
     effect_id: str | None = None
     """Such as `c3`. A further try of the same call is `c3.2`."""
     parent_effect_id: str | None = None
@@ -73,6 +77,8 @@ def event(
         more["parent_effect_id"] = _try_id(about.parent) if about.parent and about.parent.parent else None
         more["effect_kind"], more["loop_index"] = start.kind, start.loop_index
         more["tool"] = start.name if start.kind in ("tool", "approval", "unknown_outcome", "divergence") else None
+    phases = (effect.start.tags.get("phase") for effect in (about or run).lineage())
+    more["phase"] = more.get("phase") or next(filter(None, phases), None)
     parent = run.parent and run.parent.run.record
     time = datetime.fromtimestamp(at / 1000, UTC)
     shown = redact_data(data) if data and name != "model.delta" else data
@@ -101,7 +107,11 @@ def events_of(history: History, entry: Entry) -> Iterator[Event]:
         return
     effect, stamp = history.effects[entry.effect], (entry.seq, entry.at)
     if isinstance(entry, Noted):
-        yield event(entry.name, effect.run, None if effect.is_run else effect, *stamp, entry.data)
+        is_call = not effect.is_run or entry.name.startswith("effect.")
+        run = effect.parent.run if is_call and effect.parent else effect
+        yield event(
+            entry.name, run, effect if is_call else None, *stamp, entry.tags | entry.data, phase=entry.tags.get("phase")
+        )
         return
     views: list[Event] = []
     facts = _facts(effect, entry)
@@ -136,7 +146,7 @@ def _as_effect(effect: Effect, entry: Entry) -> str | None:
 
 
 def _data(history: History, effect: Effect, entry: Entry) -> dict[str, Any]:
-    data: dict[str, Any] = {"name": effect.start.label or effect.start.name}
+    data: dict[str, Any] = {"name": effect.start.label or effect.start.name, **effect.start.tags}
     if effect.record:
         data["run_id"] = effect.record.id
     if isinstance(entry, Stopped | Discarded):

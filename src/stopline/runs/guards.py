@@ -1,5 +1,6 @@
 """Guards: when to try again, and when to stop spending."""
 
+import asyncio
 import math
 import random
 from dataclasses import dataclass
@@ -8,10 +9,23 @@ from typing import Any, Literal
 from stopline.errors import StoplineError
 from stopline.runs import checks
 from stopline.runs.clock import Duration, seconds
-from stopline.runs.effects import Effect
+from stopline.runs.effects import Effect, RunRecord
 from stopline.runs.usage import Charge, price
 
 Unbounded = Literal["unbounded"]
+
+AXES = {
+    "concurrency": "concurrency",
+    "total_agents": "totalAgents",
+    "runtime": "runtimeMs",
+    "tokens": "tokens",
+    "cost": "cost",
+    "timeout": "timeoutMs",
+    "tool_calls": "toolCalls",
+    "turns": "turns",
+}
+"""Each with its name in the run folder."""
+_DEFAULTS = {"concurrency": 4, "total_agents": 10_000}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,19 +65,54 @@ class Budget:
     runtime: Duration | Unbounded | None = None
     """Time spent waiting for a person is left out."""
 
+    concurrency: int | Unbounded | None = None
+    """A workflow's agent calls at once; 4 unless set. The rest queue."""
+    total_agents: int | Unbounded | None = None
+    """Agent calls in all; 10,000 unless set. Reused calls are free."""
+    timeout: Duration | Unbounded | None = None
+    """This and the next two hold for each agent call inside the run, unless the call says otherwise."""
+    tool_calls: int | Unbounded | None = None
+    turns: int | Unbounded | None = None
+
     def __post_init__(self) -> None:
         self.options()
 
     def options(self) -> dict[str, Any]:
         """The axes that were given, as they are kept among a run's options."""
-        options: dict[str, Any] = {}
-        for axis in ("tokens", "cost", "runtime"):
-            limit: object = getattr(self, axis)
-            if limit == "unbounded":
-                options[f"budget.{axis}"] = None
-            elif limit is not None:
-                options[f"budget.{axis}"] = _positive(axis, limit)
-        return options
+        limits = {axis: getattr(self, axis) for axis in AXES if getattr(self, axis) is not None}
+        return {
+            f"budget.{axis}": None if limit == "unbounded" else _positive(axis, limit) for axis, limit in limits.items()
+        }
+
+
+class Slot:
+    """One turn's place among those that may run at once."""
+
+    def __init__(self, places: asyncio.Semaphore) -> None:
+        self._places, self._taking, self._is_held = places, asyncio.Lock(), False
+
+    async def take(self) -> None:
+        async with self._taking:
+            if not self._is_held:
+                await self._places.acquire()
+                self._is_held = True
+
+    def give_back(self) -> None:
+        if self._is_held:
+            self._is_held = False
+            self._places.release()
+
+
+def limit_of(record: RunRecord, axis: str) -> Any:
+    """`None` if it is unbounded."""
+    return record.options.get(f"budget.{axis}", _DEFAULTS.get(axis))
+
+
+def check_agents(effect: Effect, wanted: int = 1) -> None:
+    """Refuse so many new turns if any run above them has no room for them."""
+    for record in (run.record for run in effect.lineage() if run.record):
+        if (limit := limit_of(record, "total_agents")) is not None and record.agents + wanted > limit:
+            raise exhausted("total_agents", limit, record.agents)
 
 
 def check_budgets(effect: Effect, tariff: str, now: float) -> None:
@@ -93,10 +142,10 @@ def exhausted(axis: str, limit: float, used: float) -> StoplineError:
 
 
 def _positive(axis: str, limit: object) -> float:
-    if axis == "tokens":
-        return checks.whole(limit, "Budget.tokens")
-    if axis == "runtime":
-        return seconds(limit, "Budget.runtime")
+    if axis in ("runtime", "timeout"):
+        return seconds(limit, f"Budget.{axis}")
+    if axis != "cost":
+        return checks.whole(limit, f"Budget.{axis}")
     if not isinstance(limit, int | float) or not 0 < limit < math.inf:
         raise StoplineError("invalid_spec", f"Budget.cost must be a positive number of dollars, not {limit!r}")
     return limit

@@ -8,7 +8,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from stopline.errors import StoplineError
-from stopline.errors.redaction import secret
+from stopline.errors.redaction import learn, secret
 from stopline.runs.effects import Effect, RunRecord
 from stopline.runs.entries import (
     RUN_KINDS,
@@ -28,7 +28,7 @@ from stopline.runs.entries import (
     Stopped,
     decode_page,
 )
-from stopline.runs.values import decode
+from stopline.runs.values import decode, split_object
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled", "interrupted"]
 
@@ -46,7 +46,7 @@ class History:
         self.shared: dict[bytes, bytes] = {}
         # By parent: the calls that failed or were abandoned in this attempt, with no side effect in that parent since.
         self._unbound: dict[Effect, list[Effect]] = {}
-        self._last_attempt_ended = 0
+        self._last_attempt_ended = self._learnt = 0
         self.pages = 0
         try:
             for page in pages:
@@ -76,6 +76,16 @@ class History:
         assert isinstance(effect.outcome, Completed)
         return self.json(effect.outcome.value)
 
+    def learn_secrets(self) -> None:
+        """Before anything is shown. What was a `password` in one call must not be plain text in the next."""
+        entries, self._learnt = self.entries[self._learnt :], len(self.entries)
+        for entry in entries:
+            if isinstance(entry, Started):
+                for name, value in entry.input.items():
+                    learn(name, self.json(value))
+            elif isinstance(entry, Completed):
+                learn("", self.json(entry.value))
+
     def apply(self, entry: Entry) -> None:
         if isinstance(entry, Started):
             self._start(entry)
@@ -100,6 +110,10 @@ class History:
         elif entry.kind in RUN_KINDS:
             run_id = f"{self.run_id}{CHILD_MARK}{entry.effect}" if entry.effect else self.run_id
             effect.record = RunRecord(run_id, entry.options, entry.at)
+            if entry.kind == "turn":
+                for record in (run.record for run in effect.lineage() if run.record):
+                    record.agents += 1
+                    effect.turn_number = record.agents  # the root's count comes last
         elif entry.kind in WAIT_KINDS:
             self.waits.append(effect)
             effect.wait_number = len(self.waits)
@@ -129,8 +143,10 @@ class History:
                 self._await_binding(effect)
             case Discarded():
                 effect.discarded = entry.reason
-                if entry.reason == "stale":
-                    for ancestor in effect.lineage():  # what was made from the reading has to be made again
+                for inner in effect.descendants() if entry.reason == "redo" else ():
+                    inner.discarded = inner.discarded or "redo"
+                if entry.reason in ("stale", "redo"):
+                    for ancestor in effect.lineage():  # what was made from it has to be made again
                         if ancestor is not effect and ancestor.is_settled:
                             ancestor.outcome, ancestor.stopped = None, "cut_off"
             case Moved():
@@ -144,6 +160,8 @@ class History:
                 assert_never(entry)
 
     def _restart(self, effect: Effect, entry: Restarted) -> None:
+        if entry.tags != effect.start.tags:
+            effect.start = replace(effect.start, tags=entry.tags)
         if entry.nature:
             effect.start = replace(effect.start, risk=entry.nature[0], idempotency=entry.nature[1])
         if effect.parent is None:
@@ -180,6 +198,13 @@ def root_id(run_id: str) -> str:
 def is_over(run: Effect) -> bool:
     """No resume can take it further."""
     return isinstance(run.outcome, Completed) or run.stopped == "operator_stop"
+
+
+def is_ok(history: History, run: Effect) -> bool:
+    if not isinstance(run.outcome, Completed):
+        return status_of(run) == "waiting"
+    json = history.result(run)
+    return not (run.start.kind == "workflow" and json.startswith(b"{") and split_object(json).get("ok") == b"false")
 
 
 def status_of(run: Effect) -> Status:

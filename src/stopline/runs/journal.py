@@ -17,7 +17,7 @@ from stopline.errors.redaction import declared_secrets, environment_secrets
 from stopline.runs.clock import Clock
 from stopline.runs.commits import Committer
 from stopline.runs.effects import Effect
-from stopline.runs.entries import Entry, Failed, Noted, Restarted, Sensitive, Shared, Stopped
+from stopline.runs.entries import Completed, Entry, Failed, Noted, Restarted, Sensitive, Shared, Started, Stopped, Tags
 from stopline.runs.events import Event, event, events_of
 from stopline.runs.evidence import Evidence
 from stopline.runs.evidence.setbacks import setback_at
@@ -51,7 +51,7 @@ class Journal:
         """Someone wants a model's words as they come. A sink does not count: it must not change how a run goes."""
         self.listeners = [*([listener] if listener else []), *([] if is_rehearsal else sinks_for(history.run_id))]
         self._secrets, self._marked = environment_secrets(), set[str]()
-        self._home = None if is_rehearsal else home()
+        self.home = None if is_rehearsal else home()
         self._evidence: Evidence | None = None
         self._failures: list[FailureRow] = []
         self._first_entry = self._stored = self._taken = len(history.entries)
@@ -67,7 +67,7 @@ class Journal:
         self._page: list[Entry] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._in_flight: list[asyncio.Future[None]] | None = None
-        self._sync = self._enlisted = self._summary_due = self._has_news = self._is_concluding = False
+        self._sync = self._enlisted = self._summary_due = self._is_concluding = False
         self._held: list[Event] | None = None
 
     def __enter__(self) -> "Journal":
@@ -84,11 +84,9 @@ class Journal:
         self._page.append(entry)
         if not isinstance(entry, Shared) and entry.effect == 0:
             self._summary_due = True
-        if isinstance(entry, Failed | Stopped) and (setback := setback_at(self.history, entry)):
-            self._failures.append(setback.row(self.history))
-            if self._evidence is None and self._home:
-                self._evidence = Evidence(self._home, self.history, rows_from=self._first_entry)
-        if self._held is not None and not isinstance(entry, Restarted | Stopped):
+        if not isinstance(entry, Started | Completed) or self.history.effects[entry.effect].record:
+            self._chronicle(entry)
+        if self._held is not None and not isinstance(entry, Restarted | Stopped | Noted):
             self._let_go()
         if not self._enlisted and self._held is None:
             self._enlist()
@@ -98,14 +96,14 @@ class Journal:
 
     async def conclude(self, last: Entry) -> Trail:
         """Store how the attempt ended, file its failures, and only then say so. Check `error` afterwards."""
-        self.append(last, is_last=True)
         self._is_concluding = True
+        self.append(last, is_last=True)
         with suppress(StoplineError):
             await self.stored(sync=True)
         if self.error and self.error.code == "run_taken":  # the run is another driver's to report on
             self.emit(f"{self.history.root.start.kind}.failed", self.history.root, None, {}, error=self.error.to_dict())
             return Trail()
-        trail = await self._evidence.file(len(self.history.entries)) if self._evidence else Trail()
+        trail = await self._evidence.finish() if self._evidence else Trail()
         if self.error and isinstance(last, Failed) and last.failure is not self.error.failure:
             trail = replace(
                 trail, warnings=(f"The journal does not have this failure. {self.error.message}", *trail.warnings)
@@ -146,9 +144,15 @@ class Journal:
             self.append(Shared(reference[1:-1].decode(), Raw(json)))
         return Raw(reference)
 
-    def note(self, effect: Effect, name: str, **data: Any) -> None:
+    def note(
+        self, effect: Effect, event: str, /, *, tags: Tags | None = None, failure: Failure | None = None, **data: Any
+    ) -> None:
         """Store an event."""
-        self.append(Noted(effect.number, name, data))
+        self.append(Noted(effect.number, event, data, tags or {}, failure))
+
+    def log(self, run: Effect, tag: str, message: str, **data: Any) -> None:
+        """A line of the runtime's own in the run's log."""
+        self.note(run, "log.written", source="runtime", message=f"[workflow:{tag}] {message}", **data)
 
     def emit(self, name: str, run: Effect, about: Effect | None, data: Mapping[str, Any], **more: Any) -> None:
         """Pass an event to whoever is watching, without storing it."""
@@ -167,7 +171,9 @@ class Journal:
     def take_page(self) -> tuple[Page, bool]:
         summary = self._summary() if self._summary_due else None
         page = Page(self.run_id, self.history.pages, self._encode_page(), summary, self._failures or ())
-        self._has_news, self._taken = bool(self._failures), len(self.history.entries)
+        self._taken = len(self.history.entries)
+        if self._evidence:
+            self._evidence.seal()
         if self._failures:
             self._failures = []
         sync, self._in_flight = self._sync, self._waiters
@@ -187,14 +193,25 @@ class Journal:
             self._stored, self._enlisted = self._taken, bool(self._page)
             if self._page:
                 self._committer.enlist(self)
-            if self._evidence and self._has_news and not self._is_concluding:
-                self._evidence.file(self._stored)  # a failure that the run may yet get over
+            if self._evidence and not self._is_concluding:
+                self._evidence.file()
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_exception(error) if error else waiter.set_result(None)
 
     def cancel_requested(self) -> None:
         self.on_trouble(True)
+
+    def _chronicle(self, entry: Entry) -> None:
+        """A workflow has a folder from its start, and any other run from its first failure."""
+        if setback := setback_at(self.history, entry):
+            self._failures.append(setback.row(self.history))
+        if self._evidence:
+            self._evidence.see(entry)
+        elif self.home and (
+            setback or (isinstance(entry, Started | Restarted) and self.history.root.start.kind == "workflow")
+        ):
+            self._evidence = Evidence(self.home, self.history, since=self._first_entry)
 
     def _encode_page(self) -> bytes:
         json = encode(self._page)
@@ -242,7 +259,6 @@ class Journal:
             updated,
             code,
             driver,
-            root.tries,
             is_over(root),
         )
 

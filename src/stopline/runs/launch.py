@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from stopline.errors import StoplineError, Trail
@@ -14,7 +14,8 @@ from stopline.runs.clock import SYSTEM_CLOCK, Clock
 from stopline.runs.control import POLL, claimed, load, record_cancellation
 from stopline.runs.doubts import describe_change
 from stopline.runs.driver import Drive
-from stopline.runs.entries import Restarted, Started
+from stopline.runs.effects import Effect
+from stopline.runs.entries import Discarded, Restarted, Started
 from stopline.runs.events import last_event
 from stopline.runs.history import CHILD_MARK, History, is_over, root_id, status_of
 from stopline.runs.journal import Journal, Listener
@@ -23,6 +24,7 @@ from stopline.runs.stores import Store
 from stopline.runs.values import decode, normal
 from stopline.runs.waits import Answer
 
+_CIRCUMSTANCES = {"origin", "default_model", "script"}  # a change in these is no news about the run
 _ID = re.compile(rf"(?![- ])[^{CHILD_MARK}]{{1,200}}(?<! )")
 
 
@@ -68,11 +70,15 @@ class Launch:
                 return self._unchanged(history)  # the outcome that we waited for
             return await (self._go_on(history, ()) if history.entries else self._drive(history))
 
-    async def resume(self, run_id: str, answers: Sequence[Answer]) -> History:
+    async def resume(self, run_id: str, answers: Sequence[Answer], redo: Collection[str] = ()) -> History:
         run_id = root_id(run_id)
         with claimed(self.store, run_id):
             history = load(self.store, run_id)
             self._check_same(history, with_input=False)
+            if redo and history.root.stopped != "operator_stop":
+                return await self._drive(
+                    history, answers, [find_call(history, name) for name in ([redo] if isinstance(redo, str) else redo)]
+                )
             return await self._go_on(history, answers)
 
     async def _go_on(self, history: History, answers: Sequence[Answer]) -> History:
@@ -82,7 +88,7 @@ class Launch:
             return self._unchanged(history)
         return await self._drive(history, answers)
 
-    async def _drive(self, history: History, answers: Sequence[Answer] = ()) -> History:
+    async def _drive(self, history: History, answers: Sequence[Answer] = (), redo: Sequence[Effect] = ()) -> History:
         call = self.call
         if self.on_start:
             self.on_start(history.run_id)
@@ -96,15 +102,26 @@ class Launch:
                 options = {name: value for name, value in call.options.items() if known.get(name) != value}
                 if answers:
                     settle(journal, answers)
-                elif status_of(history.root) == "waiting" and options.keys() <= {"origin", "default_model"}:
+                elif status_of(history.root) == "waiting" and not redo and options.keys() <= _CIRCUMSTANCES:
                     journal.hold()
-                journal.append(Restarted(0, options))
+                journal.append(Restarted(0, options, tags=history.root.start.tags))
+                for effect in redo:
+                    journal.append(Discarded(effect.number, "redo"))
             else:
                 stored = {name: journal.pack(json) for name, json in call.input.items()}
                 # The key sets this run's idempotency keys apart from those of a namesake in another store.
                 key = os.urandom(8).hex()
                 journal.append(
-                    Started(0, call.kind, call.name, key=key, input=stored, label=call.label, options=call.options)
+                    Started(
+                        0,
+                        call.kind,
+                        call.name,
+                        key=key,
+                        input=stored,
+                        label=call.label,
+                        options=call.options,
+                        tags=call.tags,
+                    )
                 )
             drive = Drive(journal, self.deps, self.rehearsal)
             await drive.run(self.body)
@@ -135,6 +152,14 @@ class Launch:
             return
         message = f"The id {history.run_id} is taken: {change}"
         raise StoplineError("run_conflict", message, details=details, run_id=history.run_id)
+
+
+def find_call(history: History, name: str) -> Effect:
+    """By its id in the timeline or in the run folder, or by a child run's id."""
+    for effect in history.effects[1:]:
+        if name in (effect.id, effect.call_id, effect.record and effect.record.id) and not effect.discarded:
+            return effect
+    raise StoplineError("call_not_found", f"Run {history.run_id} has no call {name!r} to redo")
 
 
 def check_id(run_id: object) -> None:

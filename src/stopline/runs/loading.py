@@ -32,15 +32,19 @@ def load_target(typed: str) -> Target[Any]:
 def recorded_target(store: Store, history: History) -> Target[Any]:
     """The target that started a run. The process moves to the folder that it was started in."""
     origin = origin_of(history)
-    directory = store.folder / origin.directory
-    if directory.is_dir():
-        os.chdir(directory)  # where its tools' relative paths lead
+    move_to(store, origin)
     try:
         return target_at(Path(origin.file).absolute(), origin.module, origin.variable)
     except StoplineError as error:
         if error.code == "target_not_found":
             raise StoplineError(error.code, error.message, fix=_NAME_IT, run_id=history.run_id) from None
         raise
+
+
+def move_to(store: Store, origin: Origin) -> None:
+    directory = store.folder / origin.directory
+    if directory.is_dir():
+        os.chdir(directory)  # where its tools' relative paths lead
 
 
 def origin_of(history: History) -> Origin:
@@ -51,10 +55,10 @@ def origin_of(history: History) -> Origin:
     return msgspec.convert(recorded, Origin)
 
 
-def target_at(file: Path, module: str, variable: str) -> Target[Any]:
+def target_at(file: Path, module: str, variable: str, *, preferred: str = "") -> Target[Any]:
     """`module` is the file's dotted name if it is part of a package, and otherwise empty."""
     if not module:
-        return _pick(_import_file(file), variable)
+        return _pick(_import_file(file), variable, preferred)
     return _pick(_import_module(module, file.parents[module.count(".") + (file.name == "__init__.py")]), variable)
 
 
@@ -102,8 +106,11 @@ def _guarded(load: Callable[[], object], name: str) -> None:
         IMPORTING.reset(token)
 
 
-def _pick(module: ModuleType, variable: str) -> Target[Any]:
+def _pick(module: ModuleType, variable: str, preferred: str = "") -> Target[Any]:
     targets = {name: cast("Target[Any]", value) for name, value in vars(module).items() if isinstance(value, Target)}
+    if not variable:  # a file with one workflow is for running that, whatever agents it calls
+        workflows = [name for name, target in targets.items() if target.kind == "workflow"]
+        variable = preferred if preferred in targets else workflows[0] if len(workflows) == 1 else ""
     target = targets.get(variable) if variable or len(targets) != 1 else next(iter(targets.values()))
     if target is None:
         problem = (

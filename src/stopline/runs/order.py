@@ -17,6 +17,7 @@ from itertools import count
 
 from stopline.runs.branches import Branches, Held
 from stopline.runs.effects import Effect
+from stopline.runs.guards import Slot
 from stopline.runs.replay import Replay
 
 # A finished task wakes its parent through callbacks, which take a turn of the loop for each nested `gather`.
@@ -31,6 +32,8 @@ class Order:
     def __init__(self, branches: Branches, replay: Replay, suspend: Callable[[], None]) -> None:
         self.parked: dict[Effect, Held] = {}
         """The open waits that a branch stands at."""
+        self.slots: dict[Effect, Slot] = {}
+        """Those of the turns that count against a limit on how many run at once."""
         self._branches, self._replay, self._suspend = branches, replay, suspend
         self._loop = asyncio.get_running_loop()
         self._outcomes: list[tuple[int, int, Held]] = []
@@ -104,6 +107,8 @@ class Order:
         lineage = list(inside.lineage())
         self._count_idle(lineage, -1)
         self._blocked.update(lineage)
+        for slot in filter(None, map(self.slots.get, lineage)):
+            slot.give_back()  # a turn that waits for a person must not keep others from running
         self._stir()
         try:
             await turn

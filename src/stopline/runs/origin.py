@@ -19,6 +19,8 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     module: str
     """Its dotted name, if it is part of a package."""
     variable: str
+    profile: str = ""
+    """In place of those three, its name in the agent catalog."""
 
 
 class Birthplace:
@@ -30,6 +32,9 @@ class Birthplace:
         while frame := frame.f_back:
             if frame.f_code.co_name == "<module>":
                 self._modules.append(frame.f_globals)
+        self.profile = ""
+        self.is_as_filed = False
+        """The profile alone is enough to make the target again."""
         self._found: dict[tuple[str, Path], dict[str, str] | None] = {}
 
     def prefer(self, module: dict[str, Any]) -> None:
@@ -44,16 +49,11 @@ class Birthplace:
         return self._found[key]
 
     def _search(self, target: object, directory: Path, store_folder: Path) -> Origin | None:
+        start = os.path.relpath(directory, store_folder) if store_folder.is_relative_to(directory) else str(directory)
         for module in self._modules:
             variable = next((name for name, value in list(module.items()) if value is target), None)
             if variable and (path := module.get("__file__")):
                 file, spec = Path(path).absolute(), module.get("__spec__")
-                return Origin(
-                    os.path.relpath(directory, store_folder)
-                    if store_folder.is_relative_to(directory)
-                    else str(directory),
-                    str(file.relative_to(directory) if file.is_relative_to(directory) else file),
-                    spec.name if spec and spec.parent else "",
-                    variable,
-                )
-        return None
+                shown = str(file.relative_to(directory) if file.is_relative_to(directory) else file)
+                return Origin(start, shown, spec.name if spec and spec.parent else "", variable)
+        return Origin(start, "", "", "", self.profile) if self.profile and self.is_as_filed else None

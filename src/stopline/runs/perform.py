@@ -42,8 +42,7 @@ async def _perform(scope: Scope, call: Call, act: Act) -> Effect:
         if effect is not None:
             await _meet_again(scope, effect, asked)
         if effect is not None and effect.is_settled:
-            if journal.listeners and call.kind != "decision":
-                journal.emit("effect.replayed", scope.effect.run, effect, {"name": call.label or call.name})
+            _tell_of_reuse(scope, call, effect)
         else:
             fault = await _make(scope, call, act)
             effect = call.recorded
@@ -79,6 +78,15 @@ def record(scope: Scope, call: Call, outcome: bytes | StoplineError) -> Effect:
     return effect
 
 
+def _tell_of_reuse(scope: Scope, call: Call, effect: Effect) -> None:
+    journal, is_workflows = scope.drive.journal, scope.effect.start.kind == "workflow"
+    scope.drive.replay.reused += is_workflows
+    if is_workflows and effect.is_run:  # stored, for the run folder; there can be too many steps for that
+        journal.note(effect, "effect.replayed", name=call.label or call.name, tags=call.tags)
+    elif journal.listeners and call.kind != "decision":
+        journal.emit("effect.replayed", scope.effect.run, effect, {"name": call.label or call.name})
+
+
 async def _meet_again(scope: Scope, effect: Effect, asked: float) -> None:
     replay, order = scope.drive.replay, scope.drive.order
     if replay.doubts and (
@@ -97,25 +105,30 @@ async def _make(scope: Scope, call: Call, act: Act) -> Fault | None:
     journal, replay = drive.journal, drive.replay
     # Going back into a run, or a repeatable tool, to get at the calls inside it is still replay.
     is_replay = effect is not None and (effect.is_run or (effect.children is not None and _is_repeatable(call, effect)))
+    is_real = drive.rehearsal is None or drive.rehearsal.asks_about_doubts
     if not is_replay:
         await drive.order.start()
+        if is_real and (known := await _clear_the_way(scope, call)) is not None:
+            record(scope, call, known)
+            return None
+        if slot := drive.order.slots.get(scope.effect):
+            await slot.take()
     if drive.rehearsal:
         act = drive.rehearsal.stand_in(call, act)
-    elif not is_replay and (known := await _clear_the_way(scope, call)) is not None:
-        record(scope, call, known)
-        return None
     for attempt in count(1):
         scope.check()
-        while replay.readings and call.risk != "read_only" and not is_replay and not drive.rehearsal:
+        while replay.readings and call.risk != "read_only" and not is_replay and is_real:
             journal.append(Discarded(replay.readings.popitem()[0].number, "stale"))
         if effect is None:
             effect = call.recorded = scope.start(call)
         else:
-            if effect.children and effect.is_unrepeatable:
+            if effect.children and effect.is_sealed:
                 replay.expect(effect)
             nature = (call.risk, call.idempotency)
             changed = nature if nature != (effect.start.risk, effect.start.idempotency) else None
-            journal.append(Restarted(effect.number, call.options, call.version, changed))
+            journal.append(
+                Restarted(effect.number, call.options, call.version, changed, call.tags if scope.is_ordered else {})
+            )
         if not is_replay or attempt > 1:
             await _store_intent(scope, call, effect)
         # A root agent's calls are cancelled only with the whole run, so they need no task to shield them.
@@ -150,12 +163,12 @@ async def _clear_the_way(scope: Scope, call: Call) -> bytes | StoplineError | No
             await asyncio.wait([running])
         is_known = isinstance(twin.outcome, Completed)
         known = history.result(twin) if is_known else None
-        if not is_known and (twin.is_in_doubt or not twin.is_unrepeatable):
+        if not is_known and (twin.is_in_doubt or not twin.is_sealed):
             known = await _settle_doubt(scope, call, twin)
         replay.clear(twin)
         if known is not None and not (isinstance(known, StoplineError) and twin.binding):
             return known
-    if replay.actions and call.risk != "read_only":
+    if replay.actions and (call.risk != "read_only" or call.idempotency in UNREPEATABLE):
         await rule_out_divergence(scope, call)
     return None
 
@@ -243,7 +256,7 @@ async def _attempt(inner: Scope, call: Call, act: Act) -> Fault | None:
         final = (
             fault.harmless and call.kind == "tool" and effect.parent is not None and effect.parent.start.kind == "turn"
         )
-        journal.append(Failed(effect.number, failure, fault.harmless, final, fault.charge))
+        journal.append(Failed(effect.number, failure, fault.harmless, final or fault.final, fault.charge))
         return fault
     finally:
         CURRENT.reset(token)

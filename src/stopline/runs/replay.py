@@ -31,6 +31,8 @@ class Replay:
         self.doubts: dict[tuple[str, str, str], dict[Effect, None]] = {}
         """By kind, name and input: the calls that may have acted, and whose success the code has not seen."""
         self.equals: defaultdict[tuple[str, str], EqualCalls] = defaultdict(EqualCalls)
+        self.reused = 0
+        """How many of the workflows' own calls have been answered from the journal."""
         self.met: set[Effect] = set()
         """The recorded waits that the code has come to."""
         if history.effects:
@@ -51,7 +53,7 @@ class Replay:
             self.met.add(effect)
         self.actions.pop(effect, None)
         self.readings.pop(effect, None)
-        if effect.children and (effect.is_settled or effect.is_unrepeatable):
+        if effect.children and (effect.is_settled or effect.is_sealed):
             for descendant in effect.descendants():
                 self.actions.pop(descendant, None)
                 self.readings.pop(descendant, None)
@@ -101,5 +103,5 @@ class Replay:
                         places.append(effect.outcome.seq)
                 if effect.children:
                     # Readings inside an unrepeatable call can never be taken again, so they never go stale.
-                    enters = is_entered and not effect.is_settled and not effect.is_unrepeatable
-                    self._survey(effect, places, is_entered=enters, is_sealed=is_sealed or effect.is_unrepeatable)
+                    enters = is_entered and not effect.is_settled and not effect.is_sealed
+                    self._survey(effect, places, is_entered=enters, is_sealed=is_sealed or effect.is_sealed)

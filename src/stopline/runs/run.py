@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from stopline.errors import StoplineError, Trail
+from stopline.runs.artifacts import ArtifactRef, answer_of
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Failed
 from stopline.runs.events import Event, stored_events
-from stopline.runs.history import History, Status, status_of
+from stopline.runs.history import History, Status, is_ok, status_of
 from stopline.runs.usage import Usage
 from stopline.runs.values import decode
 from stopline.runs.waits import Wait, pending
@@ -47,6 +48,17 @@ class Run(Generic[T_co]):
         )
         message = f"Run {self.id} has no output: it is {self.status}" + (f" for {waits}" if waits else "")
         raise StoplineError("output_not_ready", message, run_id=self.id)
+
+    @property
+    def ok(self) -> bool:
+        """False if it failed or was cancelled, or is a workflow that returned an object with `ok` false."""
+        return is_ok(self.journal, self.effect) and self.status in ("completed", "waiting")
+
+    @property
+    def artifact(self) -> ArtifactRef:
+        """A reference to a completed agent call's answer."""
+        _ = self.output
+        return answer_of(self.journal, self.effect).reference
 
     @cached_property
     def pending(self) -> list[Wait]:

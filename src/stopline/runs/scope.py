@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from stopline.errors import Location, Site, StoplineError
 from stopline.runs.effects import Effect, Identity, RunRecord
-from stopline.runs.entries import Idempotency, Kind, Risk, Started
+from stopline.runs.entries import Idempotency, Kind, Risk, Started, Tags
 from stopline.runs.guards import Retry
 from stopline.runs.usage import Charge
 
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 Outcome = tuple[bytes, Charge | None]
 """A call's result as JSON, and what it was billed."""
+
+TAGS: ContextVar[Tags] = ContextVar("stopline_tags", default={})  # noqa: B039
+"""Replaced, never changed. Each branch has its own, so a phase that is set in one stays there."""
 
 
 @dataclass(slots=True)
@@ -40,6 +43,7 @@ class Call:
     """Raises if a result that a person supplies would not do."""
     reapprove: Callable[[int], Awaitable[None]] | None = None
     """Awaited, with the number of tries so far, before an `unsafe_once` call is tried again."""
+    tags: Tags = field(default_factory=lambda: TAGS.get())
     occurrence: int = 0
     recorded: Effect | None = None
 
@@ -58,6 +62,9 @@ Act = Callable[["Scope"], Awaitable[Outcome]]
 class Rehearsal(Protocol):
     """Stands between a run and the world, so that a recorded failure can be played again in a test."""
 
+    asks_about_doubts: bool
+    """Whether unknown outcomes and divergences stop the run as they really would."""
+
     def match(self, scope: "Scope", call: Call) -> Effect | None:
         """The recorded effect that a call stands for. `call.recorded` is the exact match, if there is one."""
         ...
@@ -75,12 +82,15 @@ class Fault(Exception):
         error: StoplineError,
         *,
         harmless: bool = False,
+        final: bool = False,
         retry_after: float | None = None,
         charge: Charge | None = None,
     ) -> None:
         self.error = error
         self.harmless = harmless
         """The call did not act."""
+        self.final = final
+        """Replay is to raise it again, whatever came after."""
         self.retry_after = retry_after
         """The least wait before another try; `None` if another try is no use."""
         self.charge = charge
@@ -136,6 +146,7 @@ class Scope:
         journal.append(Started(
             len(effects), call.kind, call.name, self.effect.number, call.key, call.occurrence, stored,
             call.risk, call.idempotency, call.version, call.label, call.loop_index, call.options,
+            call.tags if self.is_ordered else {},
         ))
         # fmt: on
         return effects[-1]

@@ -3,29 +3,28 @@
 import asyncio
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 from stopline.errors import Site, StoplineError
 from stopline.runs import checks
 from stopline.runs.bridge import block_on, runs_here
+from stopline.runs.children import CHILD_OPTIONS, ChildCall
 from stopline.runs.clock import SYSTEM_CLOCK, Clock
 from stopline.runs.control import store_with
 from stopline.runs.driver import within
 from stopline.runs.effects import Effect
 from stopline.runs.entries import RunKind
-from stopline.runs.events import Event, last_event
 from stopline.runs.guards import Budget, exhausted
 from stopline.runs.history import History
 from stopline.runs.journal import Listener
 from stopline.runs.launch import Launch
 from stopline.runs.origin import Birthplace
-from stopline.runs.perform import perform
 from stopline.runs.run import Run
-from stopline.runs.scope import Call, Outcome, Rehearsal, Scope, current_scope
+from stopline.runs.scope import TAGS, Call, Rehearsal, Scope, current_scope
 from stopline.runs.stores import Store, open_store
-from stopline.runs.values import Mismatch, canonical, decode, identity_of, normal
+from stopline.runs.values import Mismatch, canonical, decode
 from stopline.runs.waits import Answer
 
 T = TypeVar("T")
@@ -46,11 +45,15 @@ class ResumeOptions(TypedDict, total=False):
     store: str | None
     """A store URL, in place of `STOPLINE_STORE`."""
     clock: Clock | None
+    redo: Collection[str] | None
+    """For a resume: the ids of recorded calls to discard, so that they are made again."""
 
 
 class StartOptions(TypedDict, total=False):
     run_id: str | None
     label: str | None
+    title: str | None
+    phase: str | None
     metadata: Mapping[str, Any] | None
 
 
@@ -91,6 +94,10 @@ class Target(ABC, Generic[T_co]):
             settings["metadata"] = decode(canonical(metadata, "The run's metadata"))
         return settings
 
+    def prepare_child(self, scope: Scope, options: Options) -> None:
+        """Raise if a child run with these options could not start. Nothing has been spent yet."""
+        return
+
     def version(self, scope: Scope, options: Options) -> str:
         """Changes when a finished child run of this target should no longer be reused."""
         return ""
@@ -108,7 +115,11 @@ class Target(ABC, Generic[T_co]):
         """Start a run: a child of the current one, if there is one."""
         checks.known(options, self.start_options, f"A run of {self.name}")
         if scope := current_scope():
-            return await on_its_loop(scope, self._run_child(scope, given, options, listener))
+            return await on_its_loop(scope, ChildCall(self, scope, given, options, listener).make())
+        if misplaced := [name for name in CHILD_OPTIONS if options.get(name)]:
+            raise StoplineError(
+                "invalid_spec", f"{misplaced[0]}= is for a call inside a workflow", location=Site.of_caller().locate()
+            )
         if IMPORTING.get():
             raise StoplineError("run_during_import")
         launch = self._launch(open_store(options.get("store")), given, options, listener)
@@ -128,10 +139,10 @@ class Target(ABC, Generic[T_co]):
             raise StoplineError("run_during_import")
         launch = self._launch(store_with(run_id, options.get("store")), {}, options, listener)
         launch.rehearsal, launch.lacks_deps = rehearsal, self.needs_deps and "deps" not in options
-        return self._outcome(launch, await launch.resume(run_id, answers))
+        return self._outcome(launch, await launch.resume(run_id, answers, options.get("redo") or ()))
 
     def _launch(self, store: Store, given: Input, options: Options, listener: Listener | None) -> Launch:
-        call = self._call("", given, options)
+        call = self.as_call("", given, options)
         if origin := self.birthplace.origin(self, store.folder):
             call.options["origin"] = origin
         if model := os.environ.get("STOPLINE_MODEL"):
@@ -139,13 +150,16 @@ class Target(ABC, Generic[T_co]):
         if options.get("deps") is not None and self.needs_deps:
             call.options["needs_deps"] = True
         clock = options.get("clock") or SYSTEM_CLOCK
-        return Launch(store, call, lambda scope: self._body(scope, options), clock, options.get("deps"), listener)
+        return Launch(store, call, lambda scope: self.body(scope, options), clock, options.get("deps"), listener)
 
-    def _call(self, key: str, given: Input, options: Options) -> Call:
+    def as_call(self, key: str, given: Input, options: Options) -> Call:
         label = "" if options.get("label") is None else checks.text(options["label"], "label")
-        return Call(self.kind, self.name, key, given, label=label, options=self.settings(options), site=self.site)
+        tags = TAGS.get() | {name: checks.text(options[name], name) for name in ("title", "phase") if options.get(name)}
+        return Call(
+            self.kind, self.name, key, given, label=label, options=self.settings(options), site=self.site, tags=tags
+        )
 
-    async def _body(self, scope: Scope, options: Options) -> bytes:
+    async def body(self, scope: Scope, options: Options) -> bytes:
         given = scope.drive.journal.history.input(scope.effect)
         limit = scope.record.options.get("budget.runtime")
         try:
@@ -161,36 +175,8 @@ class Target(ABC, Generic[T_co]):
             error.at(self.site.locate())
             raise
 
-    async def _run_child(self, scope: Scope, given: Input, options: Options, listener: Listener | None) -> Run[T_co]:
-        journal = scope.drive.journal
-        call = self._call(identity_of(normal(given), options.get("run_id")), given, options)
-        call.version, call.accept = self.version(scope, options), self.load_output
-        watchers: list[Listener] = []
-
-        async def act(inner: Scope) -> Outcome:
-            if listener:
-
-                def own_events(event: Event) -> None:
-                    if listener and event.run_id == inner.record.id:
-                        listener(event)
-
-                listener(last_event(journal.history, inner.effect))
-                watchers.append(own_events)
-                journal.listeners.append(own_events)
-                journal.is_streamed = True
-            return await self._body(inner, options), None
-
-        try:
-            effect = await perform(scope, scope.identify(call), act)
-        finally:
-            for watcher in watchers:
-                journal.listeners.remove(watcher)
-            if listener and not watchers and call.recorded and call.recorded.outcome:
-                listener(last_event(journal.history, call.recorded))
-        return self._view(journal.history, effect)
-
     def _outcome(self, launch: Launch, history: History) -> Run[T_co]:
-        run = self._view(history, history.root)
+        run = self.view(history, history.root)
         run.trail = launch.trail
         if run.status in ("failed", "cancelled") and run.error:
             error = launch.error if launch.error and launch.error.failure is run.error.failure else run.error
@@ -198,7 +184,7 @@ class Target(ABC, Generic[T_co]):
             raise error
         return run
 
-    def _view(self, history: History, effect: Effect) -> Run[T_co]:
+    def view(self, history: History, effect: Effect) -> Run[T_co]:
         def load(json: bytes) -> T_co:
             try:
                 return self.load_output(json)

@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import suppress
 
+import msgspec
+
 from stopline.errors import StoplineError
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Completed, Discarded, Failed
@@ -40,6 +42,9 @@ async def wait_for_timer(scope: Scope, call: Call, wait: Wait) -> None:
     """Return when the timer is due, counting from when it was first set."""
     journal, order, effect = scope.drive.journal, scope.drive.order, call.recorded
     if effect is None or effect.outcome is None:
+        for earlier in scope.effect.namesakes(call.identity):  # an edit hid it for a while, but its time ran on
+            if earlier.discarded == "withdrawn":
+                wait = msgspec.structs.replace(wait, expires_at=read_wait(journal.history, earlier).expires_at)
         assert wait.expires_at is not None
         is_far = wait.expires_at.timestamp() - journal.clock.now() > _NEAR
         effect = await _open(scope, call, wait, may_suspend=is_far)
@@ -66,7 +71,7 @@ def has_expired(wait: Wait, now: float) -> bool:
 
 
 async def _open(scope: Scope, call: Call, wait: Wait, *, may_suspend: bool = True) -> Effect:
-    if may_suspend and (outer := next((effect for effect in scope.effect.lineage() if effect.is_unrepeatable), None)):
+    if may_suspend and (outer := next((effect for effect in scope.effect.lineage() if effect.is_sealed), None)):
         message = (
             f"{outer.start.name} cannot be repeated, so it cannot stop for the {wait.kind.replace('_', ' ')} inside it"
         )

@@ -14,7 +14,7 @@ from stopline.runs.entries import Risk, WaitKind
 from stopline.runs.history import History
 from stopline.runs.values import canonical, decode
 
-Verdict = Literal["approve", "deny", "answer", "result", "retry", "fail", "same", "new"]
+Verdict = Literal["approve", "deny", "answer", "decline", "result", "retry", "fail", "same", "new"]
 
 _UNSET: Any = object()
 
@@ -49,6 +49,8 @@ class Wait(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     location: Location | None = None
     question: str | None = None
     choices: list[str] | None = None
+    artifacts: list[dict[str, str]] | None = None
+    """References to what a question is about."""
     recorded: dict[str, Any] | None = None
     """The call in the journal that this is about: its `id`, `tool`, `arguments` and, if it has one, `result`."""
     code: str | None = None
@@ -66,6 +68,10 @@ class Wait(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def answer(self, text: str, *, reviewer: str | None = None) -> Answer:
         return Answer(self.id, "answer", self.run_id, text, reviewer=reviewer)
+
+    def decline(self, *, reviewer: str | None = None) -> Answer:
+        """Give no answer to a question, which then returns `None`."""
+        return Answer(self.id, "decline", self.run_id, reviewer=reviewer)
 
     def resolve(
         self,

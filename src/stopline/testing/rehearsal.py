@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from stopline.errors import Failure, StoplineError
+from stopline.errors import StoplineError
 from stopline.errors.redaction import Redactor
+from stopline.runs.doubts import CLOCK_OR_ID
 from stopline.runs.effects import Effect
 from stopline.runs.entries import Completed, Discarded, Entry, Failed, Restarted, Started, Stopped
 from stopline.runs.history import History
@@ -19,14 +20,17 @@ class Offline(OSError):
 class Rehearsal:
     """Finished calls are replayed. The call that failed runs again if that is harmless. No other call is made."""
 
+    asks_about_doubts = False
+
     def __init__(self, entries: list[Entry], live: Collection[str]) -> None:
         last = entries[-1]
         assert isinstance(last, Failed)
         self.failure = last.failure
         self.connections = 0
         """How many the code has tried to open."""
-        self._live, self._redactor = live, Redactor()
-        self._failures: dict[int, Failure] = {}
+        self._live, self._redactor = live, Redactor(keep_types=True)
+        self._failures = {entry.effect: entry.failure for entry in entries if isinstance(entry, Failed)}
+        self._culprits: dict[int, Started] = {}  # the calls that the failure came through
         self._met: set[int] = set()
         self._unmet: dict[int, dict[tuple[str, str], list[Effect]]] = {}
         self._failed_at = min(
@@ -49,6 +53,7 @@ class Rehearsal:
                 candidates.remove(found)
         if found:
             self._met.add(found.number)
+            found.binding |= found.abandoned is not None  # so that the code gives up on it again
         return found
 
     def stand_in(self, call: Call, act: Act) -> Act:
@@ -57,7 +62,8 @@ class Rehearsal:
             return act
 
         async def instead(inner: Scope) -> Outcome:
-            if failure is None and not (call.risk == "read_only" and inner.effect.children):
+            is_suspect = call.kind == "tool" and any(call.name == start.name for start in self._culprits.values())
+            if failure is None and not (call.risk == "read_only" and (is_suspect or inner.effect.children)):
                 await inner.drive.order.park(inner.effect)  # the recording ends here
             if failure and (call.kind == "model" or call.risk != "read_only"):
                 raise Fault(StoplineError.restore(failure))
@@ -73,7 +79,7 @@ class Rehearsal:
 
     def skipped(self, history: History) -> Effect | None:
         """If the code has not come to the failure: a call before it that the code no longer makes."""
-        if self._met & (self._failures.keys() - {effect.number for effect in history.effects if effect.is_run}):
+        if self._met & (self._culprits.keys() - {effect.number for effect in history.effects if effect.is_run}):
             return None
         for effect in history.effects[1:]:
             is_earlier = isinstance(effect.outcome, Completed) and effect.outcome.seq < self._failed_at
@@ -89,7 +95,7 @@ class Rehearsal:
         kept: list[Entry] = []
         for entry in entries:
             if isinstance(entry, Failed) and entry.failure.incident == self.failure.incident:
-                self._failures[entry.effect] = entry.failure
+                self._culprits[entry.effect] = starts[entry.effect]
             elif (
                 isinstance(entry, Completed)
                 and starts[entry.effect].kind == "tool"
@@ -114,5 +120,11 @@ class Rehearsal:
     def _is_alike(self, recorded: dict[str, Any], given: Mapping[str, bytes]) -> bool:
         current = self._redactor.data({name: decode(json) for name, json in given.items()})
         return recorded.keys() == current.keys() and all(
-            value == current[name] or "[REDACTED:" in str(value) for name, value in recorded.items()
+            value == current[name] or "[REDACTED:" in str(value) or _both_vary(value, current[name])
+            for name, value in recorded.items()
         )
+
+
+def _both_vary(recorded: object, current: object) -> bool:
+    """A time or a random id differs on every run, so the difference is no fix."""
+    return all(CLOCK_OR_ID.search(str(value)) for value in (recorded, current))

@@ -182,7 +182,7 @@ def _checked(tool: AnyTool, decision: object) -> bytes:
 def _is_approved_for_run(scope: Scope, question: Call, risk: Risk) -> bool:
     """It holds within one run, since another's tool may share the name, and never for a call that was once denied."""
     history, run = scope.drive.journal.history, scope.effect.run
-    if any(asked.outcome for asked in (scope.effect.children or {}).get(question.identity, ())):
+    if any(asked.outcome for asked in scope.effect.namesakes(question.identity)):
         return False
     answered = (wait for wait in history.waits if _is_answered_approval(wait, question.name) and wait.run is run)
     return any(read_answer(history, wait).for_run and read_wait(history, wait).risk == risk for wait in answered)

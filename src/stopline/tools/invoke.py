@@ -17,6 +17,7 @@ from stopline.runs.driver import GRACE
 from stopline.runs.entries import UNREPEATABLE, Risk
 from stopline.runs.scope import Call, Fault, Scope
 from stopline.runs.values import Mismatch, canonical, decode
+from stopline.runs.workspace import workspace_of
 from stopline.tools.context import ToolContext
 from stopline.tools.tool import RISKS, Arguments, Tool, read_only_copy
 
@@ -64,7 +65,12 @@ async def invoke(
     if signature.context_name:
         key = f"{scope.drive.journal.history.root.start.key}-{effect.number}"
         given = ToolContext(
-            run_id=scope.record.id, idempotency_key=key, attempt=effect.tries, context=context, deps=deps
+            run_id=scope.record.id,
+            idempotency_key=key,
+            attempt=effect.tries,
+            workspace=workspace_of(scope),
+            context=context,
+            deps=deps,
         )
         arguments = {**arguments, signature.context_name: given}
     fix = _RESOLVE if effect.start.idempotency in UNREPEATABLE else None
@@ -98,6 +104,7 @@ async def invoke(
             )
             failure = StoplineError("timeout", message, fix=fix, details={"type": "TimeoutError", "tool": tool.name})
             raise Fault(failure.at(tool.location), retry_after=0) from None
+        scope.drive.journal.history.learn_secrets()
         secrets = secrets_in(scope.drive.journal.history.arguments(effect))
         raise Fault(step_failed(tool.name, tool, error, fix, secrets), retry_after=0) from None
     try:

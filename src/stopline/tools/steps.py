@@ -19,6 +19,7 @@ from stopline.tools.tool import Tool
 
 T = TypeVar("T")
 
+_PLAIN = (Any, str, int, bool, type(None), dict, list)  # which are the same with no annotation
 _IMMUTABLE = frozenset((str, int, float, bool, type(None)))
 
 
@@ -92,6 +93,9 @@ async def _step(scope: Scope, tool: AnyTool, args: Sequence[Any], kwargs: dict[s
         raise StoplineError.restore(
             StoplineError("tool_refused", str(denial), details=details).at(site.locate()).failure
         ) from None
+    if (recorded := effect.start.options.get("returns")) and tool.signature.result.annotation is Any:
+        message = f"{tool.name} returned a {recorded}, and no longer says what it returns"
+        raise StoplineError("recorded_value_mismatch", message, location=site.locate())
     try:
         return tool.signature.result.load(scope.drive.journal.history.result(effect))
     except Mismatch as error:
@@ -124,6 +128,8 @@ def _prepare(
         given["(key)"] = canonical(tool.key, "The key")
     call = Call("tool", name, identity_of(given), given, label=label, site=site, accept=signature.result.load)
     classify(tool, call, risk_of(tool, arguments))
+    if signature.result.annotation not in _PLAIN:
+        call.options = {"returns": type_name(signature.result.annotation)}
     call.reapprove = renewal(scope, tool, call)
     return call, arguments
 

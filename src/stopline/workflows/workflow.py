@@ -4,12 +4,14 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from stopline.errors import Site, StoplineError
 from stopline.errors.error import summarize
 from stopline.errors.location import caller_frame, where_raised
-from stopline.runs import checks
+from stopline.models import roles
+from stopline.runs.evidence.folder import has_worktrees, identify_script
 from stopline.runs.journal import Listener
 from stopline.runs.run import Run
 from stopline.runs.scope import Scope
@@ -17,6 +19,8 @@ from stopline.runs.stream import RunStream
 from stopline.runs.target import Input, Options, ResumeOptions, StartOptions, Target, run_blocking
 from stopline.runs.values import Mismatch, join_object, split_object, type_name
 from stopline.runs.waits import Answer
+from stopline.runs.workspace import claim_workspace, inside_project
+from stopline.runs.worktrees import tidy_at_end
 from stopline.tools.approvals import ask_again_on_resume
 from stopline.tools.signature import Signature, describe
 from stopline.tools.steps import check_all_awaited
@@ -29,6 +33,8 @@ T = TypeVar("T")
 class WorkflowResumeOptions(ResumeOptions, total=False):
     model: str | None
     """The model of the run's agents that name none."""
+    workspace: str | Path | None
+    """A folder inside the project for the run's files, in place of one under `.stopline/workspaces/`."""
 
 
 class Workflow(Target[T], Generic[P, T]):
@@ -79,8 +85,12 @@ class Workflow(Target[T], Generic[P, T]):
         return self.write_input(() if text is None else (text,), cast("dict[str, Any]", data or {}))
 
     def settings(self, options: Options) -> dict[str, Any]:
-        model = options.get("model")
-        return super().settings(options) | ({} if model is None else {"run_model": checks.text(model, "model")})
+        settings = super().settings(options) | ({"script": self._script} if self._script else {})
+        if options.get("model") is not None:
+            settings["run_model"] = roles.check_selector(options["model"])
+        if options.get("workspace") is not None:
+            settings["workspace"] = inside_project(options["workspace"])
+        return settings
 
     def describe(self) -> dict[str, Any]:
         signature, (description, documented) = self._signature, describe(self.function)
@@ -96,6 +106,13 @@ class Workflow(Target[T], Generic[P, T]):
     async def execute(self, scope: Scope, given: Input, options: Options) -> bytes:
         signature = self._signature
         lint.arm()
+        claim_workspace(scope)
+        if (
+            scope.effect.tries > 1
+            and scope.drive.journal.home
+            and has_worktrees(scope.drive.journal.home, scope.record.id)
+        ):
+            tidy_at_end(scope)
         try:
             arguments = signature.arguments.load(join_object(given))
         except Mismatch as error:
@@ -117,6 +134,10 @@ class Workflow(Target[T], Generic[P, T]):
         except Mismatch as error:
             message = f"{self.name} returned a {type(result).__name__} that does not fit its return type: {error}"
             raise StoplineError("invalid_output", message) from None
+
+    @functools.cached_property
+    def _script(self) -> dict[str, str] | None:
+        return identify_script(self.function.__code__.co_filename)
 
     @functools.cached_property
     def _signature(self) -> Signature:

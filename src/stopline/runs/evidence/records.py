@@ -3,17 +3,32 @@
 import shlex
 from typing import Any
 
+import msgspec
+
 from stopline.errors import Failure, StoplineError
 from stopline.errors.catalog import CATALOG, cause_of
+from stopline.runs.artifacts import Artifact
 from stopline.runs.effects import Effect
-from stopline.runs.entries import Completed
+from stopline.runs.entries import Completed, Tags
 from stopline.runs.evidence.setbacks import Setback, one_line
-from stopline.runs.history import History, status_of
+from stopline.runs.guards import AXES, limit_of
+from stopline.runs.history import History, is_ok, status_of
 from stopline.runs.timeline import given_to, timeline
 from stopline.runs.values import decode
 from stopline.runs.waits import iso_time, pending
 
 Record = dict[str, Any]
+
+_ROW_FACTS = (
+    "agent",
+    "callId",
+    "logicalCallId",
+    "attempt",
+    "resultPath",
+    "transcriptPath",
+    "journalPath",
+    "evidenceWarning",
+)
 
 
 def known(**facts: Any) -> Record:
@@ -21,10 +36,27 @@ def known(**facts: Any) -> Record:
     return {name: value for name, value in facts.items() if value is not None}
 
 
-def call_facts(effect: Effect, call_id: str) -> Record:
-    start = effect.start
-    agent = known(agent=start.name, executionMode="bare") if start.kind == "turn" else {}
-    return {"callId": call_id, **agent, "label": start.label or start.name, "replayed": False}
+def call_facts(effect: Effect, tags: Tags | None = None) -> Record:
+    start, tags = effect.start, effect.start.tags if tags is None else tags
+    facts: Record = {"callId": effect.call_id, "label": start.label or start.name, "replayed": False, **tags}
+    if start.kind != "turn":
+        return facts | ({"callId": f"{effect.call_id}.{effect.tries}"} if effect.tries > 1 else {})
+    is_named = effect.record is not None and "profile" in effect.record.options
+    logical = {"logicalCallId": f"logical-{effect.turn_number:04}"} if "attempts" in tags else {}
+    return {"agent": start.name, "executionMode": "named" if is_named else "bare", **logical, **facts}
+
+
+def reference(artifact: Artifact) -> Record:
+    return msgspec.to_builtins(artifact.reference)
+
+
+def budget_of(run: Effect) -> Record:
+    assert run.record is not None
+    limits = {name: limit_of(run.record, axis) for axis, name in AXES.items()}
+    return {
+        name: "unbounded" if limit is None else round(limit * 1000) if name.endswith("Ms") else limit
+        for name, limit in limits.items()
+    }
 
 
 def failure_facts(failure: Failure | None) -> Record:
@@ -64,19 +96,18 @@ def call_result(history: History, effect: Effect, status: str, failure: Failure 
 
 def run_result(history: History, run: Effect, failure: Failure | None, paths: Record) -> Record:
     assert run.record is not None
-    status, options = status_of(run), run.record.options
+    status = status_of(run)
     output = decode(history.result(run)) if status == "completed" else None
     parent = run.parent and run.parent.run.record
-    budget = {axis.removeprefix("budget."): limit for axis, limit in options.items() if axis.startswith("budget.")}
     return known(
         runId=run.record.id,
-        ok=status in ("completed", "waiting"),
+        ok=is_ok(history, run),
         result=output,
         error=_error(history, failure) if failure and status == "failed" else None,
         disposition=known(status=status, reason=run.stopped if status == "cancelled" else None),
         pending=[wait.to_dict() for wait in pending(history, run)] if status == "waiting" else None,
         target=run.start.name,
-        budget=known(**budget) or None,
+        budget=budget_of(run),
         lineage=known(rootRunId=history.run_id, parentRunId=parent and parent.id, attempt=history.root.tries),
         childRuns=[
             child.record.id for child in run.descendants() if child.record and child.parent and child.parent.run is run
@@ -85,28 +116,33 @@ def run_result(history: History, run: Effect, failure: Failure | None, paths: Re
     )
 
 
+def row_head(failure: Failure, row_id: str, at: int, source: str, event: str) -> Record:
+    """What every row of the error index has."""
+    return {
+        "schema": "locus.error.v1",
+        "id": row_id,
+        "incidentId": failure.incident,
+        "ts": iso_time(at),
+        "source": source,
+        "event": event,
+        "code": failure.code,
+        "owner": CATALOG[failure.code].owner,
+        "cause": cause_of(failure.code),
+        "message": one_line(failure.message),
+    }
+
+
 def index_row(setback: Setback, row_id: str, facts: Record) -> Record:
-    effect, failure = setback.effect, setback.failure
-    run = effect.parent.run if effect.parent and setback.event in ("agent_end", "error") else effect
+    effect = setback.effect
+    run = effect.parent.run if effect.parent and setback.event == "agent_end" else effect.run
     assert run.record is not None
-    name = one_line(effect.start.label or effect.start.name)
-    return known(
-        schema="locus.error.v1",
-        id=row_id,
-        incidentId=failure.incident,
-        ts=iso_time(setback.at),
-        source=setback.source,
-        event=setback.event,
-        code=failure.code,
-        owner=CATALOG[failure.code].owner,
-        cause=cause_of(failure.code),
-        message=one_line(failure.message),
+    words = {name: one_line(facts[name]) for name in ("label", "title", "phase") if name in facts}
+    return row_head(setback.failure, row_id, setback.at, setback.source, setback.event) | known(
         status=setback.status,
         workflow=run.start.name if run.start.kind == "workflow" else None,
         runId=run.record.id,
-        agent=effect.start.name if effect.start.kind == "turn" else None,
-        label=name if effect.start.kind != "workflow" else None,
-        **facts,
+        **words,
+        **{name: facts.get(name) for name in _ROW_FACTS},
     )
 
 

@@ -9,7 +9,7 @@ from stopline.errors.catalog import CATALOG, cause_of
 from stopline.errors.redaction import redact
 from stopline.errors.render import clip
 from stopline.runs.effects import Effect
-from stopline.runs.entries import Entry, Failed, Stopped
+from stopline.runs.entries import Entry, Failed, Noted, Stopped
 from stopline.runs.history import History
 from stopline.runs.stores.base import FailureRow
 from stopline.runs.values import digest
@@ -27,11 +27,21 @@ class Setback(NamedTuple):
         failure, code = self.failure, self.failure.code
         place = (failure.location.file, failure.location.line) if failure.location else (None, None)
         facts = (code, cause_of(code), CATALOG[code].owner, history.root.start.name, one_line(failure.message))
-        return FailureRow(history.run_id, history.root.tries, failure.incident, self.at, *facts, *place)
+        return FailureRow(
+            history.run_id,
+            history.root.tries,
+            failure.incident,
+            self.at,
+            *facts,
+            *place,
+            self.effect.parent is None and self.event != "error",
+        )
 
 
 def setback_at(history: History, entry: Entry) -> Setback | None:
     """What an entry that has just been applied is filed as, if anything."""
+    if isinstance(entry, Noted) and entry.failure:  # a branch of a group
+        return Setback("workflow", "error", "failed", entry.failure, history.effects[entry.effect], entry.at)
     if not isinstance(entry, Failed | Stopped):
         return None
     effect = history.effects[entry.effect]

@@ -18,7 +18,6 @@ class Summary(NamedTuple):
     updated: int
     code: str | None
     driver: str
-    attempts: int
     is_over: bool
     """It completed, or was cancelled for good."""
 
@@ -37,6 +36,8 @@ class FailureRow(NamedTuple):
     message: str
     file: str | None
     line: int | None
+    is_fatal: bool
+    """It ended the attempt, as opposed to being retried or handled."""
 
 
 class Page(NamedTuple):

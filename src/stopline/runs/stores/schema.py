@@ -18,7 +18,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             updated INTEGER NOT NULL,
             code TEXT,
             driver TEXT NOT NULL,
-            attempts INTEGER NOT NULL,
             is_over INTEGER NOT NULL,
             cancel_requested INTEGER NOT NULL DEFAULT 0
         )""",
@@ -37,6 +36,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             message TEXT NOT NULL,
             file TEXT,
             line INTEGER,
+            is_fatal INTEGER NOT NULL,
             UNIQUE (run_id, attempt, incident)
         )""",
         """CREATE TABLE pages (

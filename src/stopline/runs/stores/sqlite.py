@@ -24,11 +24,13 @@ _SUMMARIES = f"SELECT {_SUMMARY} FROM runs"
 _FAILURE = ", ".join(f"failures.{name}" for name in FailureRow._fields)
 _CANCEL_REQUESTS = "SELECT id FROM runs INDEXED BY runs_to_cancel WHERE cancel_requested AND status = 'running'"
 _ADD_PAGE = "INSERT INTO pages VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-_ADD_FAILURE = f"INSERT INTO failures VALUES (NULL{', ?' * len(FailureRow._fields)}) ON CONFLICT DO NOTHING"
+_ADD_FAILURE = f"""
+    INSERT INTO failures VALUES (NULL{", ?" * len(FailureRow._fields)})
+    ON CONFLICT (run_id, attempt, incident) DO UPDATE SET is_fatal = is_fatal OR excluded.is_fatal"""
 _SAVE_SUMMARY = f"""
     INSERT INTO runs ({", ".join(Summary._fields)}) VALUES (?{", ?" * (len(Summary._fields) - 1)})
     ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated = excluded.updated, code = excluded.code,
-        driver = excluded.driver, attempts = excluded.attempts, is_over = excluded.is_over"""
+        driver = excluded.driver, is_over = excluded.is_over"""
 
 
 class SqliteStore:
@@ -73,10 +75,10 @@ class SqliteStore:
         self, limit: int, since: int, equal: Mapping[str, str], *, only_open: bool
     ) -> list[tuple[FailureRow, Summary]]:
         names, width = [name for name in FailureRow._fields if name in equal], len(FailureRow._fields)
+        conditions = ["at >= ?", *(f"failures.{name} = ?" for name in names), *["is_fatal AND NOT is_over"] * only_open]
         query = f"""
             SELECT {_FAILURE}, {_SUMMARY} FROM failures CROSS JOIN runs ON runs.id = run_id
-            WHERE at >= ? {"AND NOT is_over" * only_open} {"".join(f"AND failures.{name} = ? " for name in names)}
-            ORDER BY failures.number DESC LIMIT ?"""
+            WHERE {" AND ".join(conditions)} ORDER BY failures.number DESC LIMIT ?"""
         rows = self._read(query, since, *(equal[name] for name in names), limit)
         return [(FailureRow(*row[:width]), Summary(*row[width:])) for row in rows]
 

@@ -1,0 +1,1 @@
+"""Workflows that come with Stopline, and run by their bare names."""
