@@ -26,6 +26,7 @@ lint: .venv/has-lint
 bench: .venv/has-stopline
 	$(BIN)/python benchmarks/run.py --setup
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/replay.py
 	$(BIN)/python benchmarks/many_runs.py
 
 docs: .venv/has-stopline

@@ -106,12 +106,19 @@ def secrets_in(value: Any, is_secret: bool = False) -> Iterator[str]:
 class Redactor:
     """Reads the environment once, for use on many values."""
 
-    def __init__(self, *, for_decision: bool = False, keep_types: bool = False, also: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        *,
+        for_decision: bool = False,
+        keep_types: bool = False,
+        also: Iterable[str] = (),
+        environment: list[str] | None = None,
+    ) -> None:
         """With `for_decision`, text that only poses as a secret is shown: a model must not hide what it asks for."""
         self._for_decision, self._keep_types = for_decision, keep_types
         self._keys: dict[Any, tuple[Any, bool]] = {}  # the same few come again and again
         known = dict.fromkeys((*_declared, *(() if for_decision else _learnt), *also), "secret") | dict.fromkeys(
-            environment_secrets(), "env"
+            environment_secrets() if environment is None else environment, "env"
         )
         known |= {repr(value)[1:-1]: tag for value, tag in known.items()}  # as a KeyError or an f"{x!r}" shows it
         self._known = sorted(known.items(), key=lambda item: -len(item[0]))
@@ -145,7 +152,9 @@ class Redactor:
         """Data as redacted JSON. Most has no secret, which is quicker to see in its text than field by field."""
         json = msgspec.json.encode(value)
         text = json.decode()
-        is_plain = "\\\\" not in text and not _SUSPECT.search(text.lower().replace('tokens":', ""))
+        is_plain = "\\\\" not in text and not _SUSPECT.search(
+            text.lower().replace('tokens":', "").replace('tokens\\":', "")
+        )
         if is_plain and not any(
             msgspec.json.encode(known.encode(errors="replace").decode())[1:-1] in json for known, _ in self._known
         ):

@@ -29,7 +29,7 @@ def block_on(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop 
     if loop is None:
         with _starting:
             loop = _background_loop(os.getpid())
-    if runs_here(loop):
+    if _runs_here(loop):
         coroutine.close()
         raise StoplineError("blocking_call", location=Site.of_caller().locate())
     ended: Future[asyncio.Task[T]] = Future()
@@ -48,7 +48,7 @@ def block_on(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop 
         raise
 
 
-def runs_here(loop: asyncio.AbstractEventLoop) -> bool:
+def _runs_here(loop: asyncio.AbstractEventLoop) -> bool:
     try:
         return asyncio.get_running_loop() is loop
     except RuntimeError:

@@ -101,8 +101,9 @@ class Committer:
     def _finish(self, writers: list[Writer], outcome: Receipt | BaseException) -> None:
         if isinstance(outcome, Receipt):
             self._pass_on(outcome.cancelled)  # first, so that a call whose intent was just stored does not start
+        is_sound = isinstance(outcome, Receipt) and not outcome.refused
         for writer in writers:
-            writer.page_stored(_error_for(writer.run_id, outcome))
+            writer.page_stored(None if is_sound else _error_for(writer.run_id, outcome))
         self._flushing = False
         self._schedule()
 

@@ -1,6 +1,7 @@
 """One attempt at a run: from its start or resume to exactly one of waiting, completed, failed and cancelled."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import Context, copy_context
 from typing import Any, Literal
@@ -28,6 +29,7 @@ class Drive:
         self.journal = journal
         self.deps, self.rehearsal = deps, rehearsal
         self.loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
         self.branches = Branches(self.loop)
         self.replay = Replay(journal.history)
         self.order = Order(self.branches, self.replay, self._suspend)
@@ -46,6 +48,11 @@ class Drive:
         self._stopping: list[asyncio.Task[Any]] = []
         self._ended: asyncio.Future[None] = self.loop.create_future()
         journal.on_trouble = lambda cancelled: self.end("operator_stop" if cancelled else "broken")
+
+    @property
+    def is_here(self) -> bool:
+        """Whether the caller is on the run's own thread, as opposed to that of a blocking tool."""
+        return threading.get_ident() == self._thread
 
     async def run(self, body: Callable[[Scope], Awaitable[bytes]]) -> None:
         """Run the root's code, and store how it ended. If the caller is cancelled, so is the run."""

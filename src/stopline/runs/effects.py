@@ -1,6 +1,6 @@
 """An effect: everything that the journal says about one call, wait or run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from stopline.runs.entries import (
@@ -56,7 +56,10 @@ class Effect:
     binding = False
     """A side effect started after this failed or was abandoned, so replay must take the same path."""
     excused: Literal["partly", "wholly"] | None = None
-    children: "dict[Identity, list[Effect]] | None" = None
+    children: "dict[Identity, Effect] | None" = None
+    """The latest child of each identity."""
+    namesake: "Effect | None" = None
+    """The sibling that had its identity before it."""
     record: RunRecord | None = None
     wait_number = 0
     turn_number = 0
@@ -150,30 +153,49 @@ class Effect:
             yield effect
             effect = effect.parent
 
-    def descendants(self) -> "Iterator[Effect]":
-        for group in (self.children or {}).values():
-            for child in group:
+    def each_child(self) -> "Iterator[Effect]":
+        for child in (self.children or {}).values():
+            while child:
                 yield child
-                if child.children:
-                    yield from child.descendants()
+                child = child.namesake
+
+    def descendants(self) -> "Iterator[Effect]":
+        for child in self.each_child():
+            yield child
+            if child.children:
+                yield from child.descendants()
 
     def adopt(self, child: "Effect") -> None:
         if self.children is None:
             self.children = {}
+        identity = child.identity
         child.parent = self
-        self.children.setdefault(child.identity, []).append(child)
+        if (namesake := self.children.get(identity)) or child.namesake:
+            child.namesake = namesake
+        self.children[identity] = child
 
-    def namesakes(self, identity: Identity) -> "Sequence[Effect]":
-        """All its children that have had this identity, discarded ones too."""
-        return self.children.get(identity, ()) if self.children else ()
+    def disown(self, child: "Effect") -> None:
+        assert self.children is not None
+        others = [other for other in self.namesakes(child.identity) if other is not child]
+        del self.children[child.identity]
+        for other in reversed(others):
+            self.adopt(other)
+
+    def namesakes(self, identity: Identity) -> "Iterator[Effect]":
+        """All its children that have had this identity, discarded ones too, the latest first."""
+        child = self.children.get(identity) if self.children else None
+        while child:
+            yield child
+            child = child.namesake
 
     def find(self, identity: Identity, version: str = "") -> "Effect | None":
         """The child that a call with this identity continues, if any."""
-        unfinished = None
-        for child in self.namesakes(identity):
+        child, unfinished = self.children.get(identity) if self.children else None, None
+        while child:
             if child.discarded is None:
                 if not isinstance(child.outcome, Completed):
-                    unfinished = child
+                    unfinished = unfinished or child
                 elif child.start.version == version:
                     return child
+            child = child.namesake
         return unfinished

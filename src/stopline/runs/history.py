@@ -150,8 +150,8 @@ class History:
                         if ancestor is not effect and ancestor.is_settled:
                             ancestor.outcome, ancestor.stopped = None, "cut_off"
             case Moved():
-                assert effect.parent and effect.parent.children
-                effect.parent.children[effect.identity].remove(effect)
+                assert effect.parent is not None
+                effect.parent.disown(effect)
                 effect.start = replace(effect.start, name=entry.name, key=entry.key, occurrence=entry.occurrence)
                 self.effects[entry.parent].adopt(effect)
             case Excused():

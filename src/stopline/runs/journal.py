@@ -172,7 +172,7 @@ class Journal:
         summary = self._summary() if self._summary_due else None
         page = Page(self.run_id, self.history.pages, self._encode_page(), summary, self._failures or ())
         self._taken = len(self.history.entries)
-        if self._evidence:
+        if self._evidence and self._evidence.chronicle.due.lines:
             self._evidence.seal()
         if self._failures:
             self._failures = []
@@ -193,7 +193,7 @@ class Journal:
             self._stored, self._enlisted = self._taken, bool(self._page)
             if self._page:
                 self._committer.enlist(self)
-            if self._evidence and not self._is_concluding:
+            if self._evidence and self._evidence.is_due and not self._is_concluding:
                 self._evidence.file()
         for waiter in waiters:
             if not waiter.done():
@@ -211,10 +211,12 @@ class Journal:
         elif self.home and (
             setback or (isinstance(entry, Started | Restarted) and self.history.root.start.kind == "workflow")
         ):
-            self._evidence = Evidence(self.home, self.history, since=self._first_entry)
+            self._evidence = Evidence(self.home, self.history, since=self._first_entry, environment=self._secrets)
 
     def _encode_page(self) -> bytes:
         json = encode(self._page)
+        if not self._secrets and not declared_secrets():
+            return json
         found = [
             text
             for text in (*self._secrets, *declared_secrets())

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from stopline.runs.bridge import block_on, runs_here
+from stopline.runs.bridge import block_on
 from stopline.runs.effects import Effect
 from stopline.runs.perform import record
 from stopline.runs.scope import Call, Scope
@@ -24,4 +24,4 @@ def at_home(scope: Scope, work: Callable[[], T]) -> T:
     async def from_thread() -> T:
         return work()
 
-    return work() if runs_here(scope.drive.loop) else block_on(from_thread(), scope.drive.loop)
+    return work() if scope.drive.is_here else block_on(from_thread(), scope.drive.loop)

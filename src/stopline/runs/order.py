@@ -40,7 +40,7 @@ class Order:
         self._starts: list[Held] = []
         self._stalled: dict[Held, Callable[[], bool]] = {}
         self._idle: dict[Effect, float] = {}  # for a blocked turn, less the time at which it became so
-        self._running: Counter[Effect] = Counter()
+        self._running: dict[Effect, int] = {}
         self._blocked: Counter[Effect] = Counter()  # effects with a parked or stalled call inside
         self._arrivals = count()
         self._pauses = 0
@@ -58,9 +58,13 @@ class Order:
             self._stir()
             await turn
 
+    @property
+    def may_start(self) -> bool:
+        return self._branches.count == 1 or (self._replay.is_over and not self._outcomes and not self._pauses)
+
     async def start(self) -> None:
         """Wait until replay can go no further."""
-        if self._branches.count > 1 and (self._outcomes or self._pauses or not self._replay.is_over):
+        if not self.may_start:
             self._starts.append(turn := Held())
             self._stir()
             await turn
@@ -88,7 +92,7 @@ class Order:
             self._stir()
 
     def running(self, effect: Effect) -> None:
-        self._running[effect] += 1
+        self._running[effect] = self._running.get(effect, 0) + 1
 
     def rested(self, effect: Effect) -> None:
         _take(self._running, effect)
@@ -197,7 +201,7 @@ def _release(turns: list[Held]) -> bool:
     return True
 
 
-def _take(counter: Counter[Effect], effect: Effect) -> None:
+def _take(counter: dict[Effect, int], effect: Effect) -> None:
     left = counter.pop(effect) - 1
     if left:
         counter[effect] = left

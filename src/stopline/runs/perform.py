@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from contextlib import nullcontext
 from contextvars import copy_context
 from itertools import count
@@ -19,13 +20,15 @@ _ABANDON_MARGIN = 1.0
 _LONGEST_EARLIER_CALLS = 120.0  # bounded, since code that was changed may never give up
 
 
-async def perform(scope: Scope, call: Call, act: Act) -> Effect:
+def perform(scope: Scope, call: Call, act: Act) -> Awaitable[Effect]:
     """Return the completed effect of an identified call, or raise its failure.
 
     If a crash or an exception left it unknown whether the call acted, the run waits for a person instead.
     """
-    if call.idempotency != "dedupe":
-        return await _perform(scope, call, act)
+    return _share(scope, call, act) if call.idempotency == "dedupe" else _perform(scope, call, act)
+
+
+async def _share(scope: Scope, call: Call, act: Act) -> Effect:
     equals = scope.drive.replay.equals[call.name, identity_of(normal(call.input))]
     async with nullcontext() if call.recorded and call.recorded.is_settled else equals.one_at_a_time:
         if equals.result is not None and call.recorded is None:
@@ -107,8 +110,10 @@ async def _make(scope: Scope, call: Call, act: Act) -> Fault | None:
     is_replay = effect is not None and (effect.is_run or (effect.children is not None and _is_repeatable(call, effect)))
     is_real = drive.rehearsal is None or drive.rehearsal.asks_about_doubts
     if not is_replay:
-        await drive.order.start()
-        if is_real and (known := await _clear_the_way(scope, call)) is not None:
+        if not drive.order.may_start:
+            await drive.order.start()
+        has_past = effect or replay.doubts or replay.actions
+        if is_real and has_past and (known := await _clear_the_way(scope, call)) is not None:
             record(scope, call, known)
             return None
         if slot := drive.order.slots.get(scope.effect):
@@ -133,7 +138,8 @@ async def _make(scope: Scope, call: Call, act: Act) -> Fault | None:
             await _store_intent(scope, call, effect)
         # A root agent's calls are cancelled only with the whole run, so they need no task to shield them.
         if call.risk != "read_only" and (scope.is_ordered or scope.effect.parent):
-            fault = await _shielded(Scope(drive, effect, scope), call, act)
+            await (shielded := _Shielded(Scope(drive, effect, scope), call, act))
+            fault = shielded.task.result()
         else:
             fault = await _attempt(Scope(drive, effect, scope), call, act)
         if fault is None or fault.retry_after is None or call.retry is None:
@@ -210,30 +216,36 @@ async def _store_intent(scope: Scope, call: Call, effect: Effect) -> None:
         raise
 
 
-async def _shielded(inner: Scope, call: Call, act: Act) -> Fault | None:
-    """Make the call in a task of its own, so that it finishes and is recorded even if its branch is cancelled."""
-    drive, effect, finished = inner.drive, inner.effect, Held()
+class _Shielded(Held):
+    """A call in a task of its own, so that it finishes and is recorded even if its branch is cancelled."""
 
-    async def attempt() -> Fault | None:
+    __slots__ = ("_inner", "task")
+
+    def __init__(self, inner: Scope, call: Call, act: Act) -> None:
+        drive, self._inner = inner.drive, inner
+        super().__init__(loop=drive.loop)
+        context = copy_context()
+        context.run(CURRENT.set, inner)
+        self.task = drive.shielded[inner.effect] = drive.loop.create_task(self._run(call, act), context=context)
+        self.task.add_done_callback(self._never_began)
+
+    async def _run(self, call: Call, act: Act) -> Fault | None:
+        if not hasattr(self, "task"):  # an eager task factory has started it before it is registered
+            await asyncio.sleep(0)
+        self.task.remove_done_callback(self._never_began)
         try:
-            return await _attempt(inner, call, act)
+            return await _attempt(self._inner, call, act)
         finally:
-            wake()
+            self._wake()  # from here, which is a turn of the loop sooner than from a callback
 
-    def wake(_: object = None) -> None:
-        if drive.shielded.get(effect) is task:
-            del drive.shielded[effect]
-            if inner.is_open:  # cancelled before it began
-                drive.journal.append(Stopped(effect.number, "not_started"))
-            if not finished.done():
-                finished.set_result(None)
+    def _never_began(self, _: object) -> None:
+        self._inner.drive.journal.append(Stopped(self._inner.effect.number, "not_started"))
+        self._wake()
 
-    context = copy_context()
-    context.run(CURRENT.set, inner)
-    task = drive.shielded[effect] = drive.loop.create_task(attempt(), context=context)
-    task.add_done_callback(wake)
-    await finished
-    return task.result()
+    def _wake(self) -> None:
+        del self._inner.drive.shielded[self._inner.effect]
+        if not self.done():
+            self.set_result(None)
 
 
 async def _attempt(inner: Scope, call: Call, act: Act) -> Fault | None:

@@ -86,22 +86,21 @@ class Replay:
         return effect.start.kind, effect.start.name, identity_of(normal(self._history.input(effect)))
 
     def _survey(self, parent: Effect, places: list[int], *, is_entered: bool, is_sealed: bool) -> None:
-        for group in (parent.children or {}).values():
-            for effect in group:
-                if effect.discarded:
-                    continue
-                if effect.may_have_acted and effect.excused != "wholly":
-                    self.actions[effect] = None
-                elif effect.is_reading and not is_sealed and isinstance(effect.outcome, Completed):
-                    self.readings[effect] = None
-                if effect.start.idempotency == "dedupe" and isinstance(effect.outcome, Completed):
-                    self.equals[self._likeness(effect)[1:]].result = self._history.result(effect)
-                if is_entered and parent.start.kind != "turn" and effect.start.kind in _ORDERED_KINDS:
-                    if effect.abandoned and effect.binding:
-                        places.append(effect.abandoned.seq)
-                    elif effect.outcome and effect.is_settled:
-                        places.append(effect.outcome.seq)
-                if effect.children:
-                    # Readings inside an unrepeatable call can never be taken again, so they never go stale.
-                    enters = is_entered and not effect.is_settled and not effect.is_sealed
-                    self._survey(effect, places, is_entered=enters, is_sealed=is_sealed or effect.is_sealed)
+        for effect in parent.each_child():
+            if effect.discarded:
+                continue
+            if effect.may_have_acted and effect.excused != "wholly":
+                self.actions[effect] = None
+            elif effect.is_reading and not is_sealed and isinstance(effect.outcome, Completed):
+                self.readings[effect] = None
+            if effect.start.idempotency == "dedupe" and isinstance(effect.outcome, Completed):
+                self.equals[self._likeness(effect)[1:]].result = self._history.result(effect)
+            if is_entered and parent.start.kind != "turn" and effect.start.kind in _ORDERED_KINDS:
+                if effect.abandoned and effect.binding:
+                    places.append(effect.abandoned.seq)
+                elif effect.outcome and effect.is_settled:
+                    places.append(effect.outcome.seq)
+            if effect.children:
+                # Readings inside an unrepeatable call can never be taken again, so they never go stale.
+                enters = is_entered and not effect.is_settled and not effect.is_sealed
+                self._survey(effect, places, is_entered=enters, is_sealed=is_sealed or effect.is_sealed)

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 Outcome = tuple[bytes, Charge | None]
 """A call's result as JSON, and what it was billed."""
 
-TAGS: ContextVar[Tags] = ContextVar("stopline_tags", default={})  # noqa: B039
+NO_TAGS: Tags = {}
+TAGS: ContextVar[Tags] = ContextVar("stopline_tags", default=NO_TAGS)
 """Replaced, never changed. Each branch has its own, so a phase that is set in one stays there."""
 
 
@@ -43,7 +44,7 @@ class Call:
     """Raises if a result that a person supplies would not do."""
     reapprove: Callable[[int], Awaitable[None]] | None = None
     """Awaited, with the number of tries so far, before an `unsafe_once` call is tried again."""
-    tags: Tags = field(default_factory=lambda: TAGS.get())
+    tags: Tags = field(default_factory=TAGS.get)
     occurrence: int = 0
     recorded: Effect | None = None
 
@@ -146,7 +147,7 @@ class Scope:
         journal.append(Started(
             len(effects), call.kind, call.name, self.effect.number, call.key, call.occurrence, stored,
             call.risk, call.idempotency, call.version, call.label, call.loop_index, call.options,
-            call.tags if self.is_ordered else {},
+            call.tags if self.is_ordered else NO_TAGS,
         ))
         # fmt: on
         return effects[-1]

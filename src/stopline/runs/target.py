@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 from stopline.errors import Site, StoplineError
 from stopline.runs import checks
-from stopline.runs.bridge import block_on, runs_here
+from stopline.runs.bridge import block_on
 from stopline.runs.children import CHILD_OPTIONS, ChildCall
 from stopline.runs.clock import SYSTEM_CLOCK, Clock
 from stopline.runs.control import store_with
@@ -205,6 +205,6 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 
 async def on_its_loop(scope: Scope, coroutine: Coroutine[Any, Any, T]) -> T:
     """A journal belongs to one event loop, but a blocking tool may start another."""
-    if runs_here(scope.drive.loop):
+    if scope.drive.is_here:
         return await coroutine
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, scope.drive.loop))

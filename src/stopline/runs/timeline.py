@@ -15,8 +15,7 @@ def timeline(history: History, run: Effect) -> list[dict[str, Any]]:
     steps: list[dict[str, Any]] = []
 
     def add_children(parent: Effect, depth: int) -> None:
-        children = (child for group in (parent.children or {}).values() for child in group)
-        for child in sorted(children, key=lambda child: child.number):
+        for child in sorted(parent.each_child(), key=lambda child: child.number):
             steps.append(step_of(history, child) | {"depth": depth})
             add_children(child, depth + 1)
 

@@ -112,7 +112,7 @@ class Rehearsal:
     def _candidates(self, parent: Effect) -> dict[tuple[str, str], list[Effect]]:
         if parent.number not in self._unmet:
             by_name = self._unmet[parent.number] = {}
-            children = (child for group in (parent.children or {}).values() for child in group if not child.discarded)
+            children = (child for child in parent.each_child() if not child.discarded)
             for child in sorted(children, key=lambda child: child.number):
                 by_name.setdefault((child.start.kind, child.start.name), []).append(child)
         return self._unmet[parent.number]

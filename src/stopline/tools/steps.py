@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast, overload
 
 from stopline.errors import Site, StoplineError
 from stopline.runs import checks
-from stopline.runs.bridge import block_on, runs_here
+from stopline.runs.bridge import block_on
 from stopline.runs.perform import perform
 from stopline.runs.scope import Call, Outcome, Scope, require_scope
 from stopline.runs.target import on_its_loop
@@ -41,7 +41,7 @@ def call_directly(scope: Scope, tool: AnyTool, args: Sequence[Any], kwargs: dict
     """Inside a run, calling a tool is a step, in whichever form the caller can take."""
     if tool.is_async:
         return _begin(scope, tool, args, kwargs)
-    if not runs_here(scope.drive.loop):
+    if not scope.drive.is_here:
         return block_on(_begin(scope, tool, args, kwargs), scope.drive.loop)
     if scope.effect.start.kind == "workflow":
         coroutine = _begin(scope, tool, args, kwargs)
@@ -71,7 +71,7 @@ def check_all_awaited(scope: Scope) -> None:
 
 def _begin(scope: Scope, tool: AnyTool, args: Sequence[Any], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
     coroutine = _step(scope, tool, args, kwargs, Site.of_caller())
-    return coroutine if runs_here(scope.drive.loop) else on_its_loop(scope, coroutine)
+    return coroutine if scope.drive.is_here else on_its_loop(scope, coroutine)
 
 
 async def _step(scope: Scope, tool: AnyTool, args: Sequence[Any], kwargs: dict[str, Any], site: Site) -> Any:
@@ -82,7 +82,9 @@ async def _step(scope: Scope, tool: AnyTool, args: Sequence[Any], kwargs: dict[s
         raise
 
     async def act(inner: Scope) -> Outcome:
-        return await invoke(tool, inner, _copy(arguments), None, scope.drive.deps, exact=True), None
+        return await invoke(
+            tool, inner, _copy(arguments) if tool.retry else arguments, None, scope.drive.deps, exact=True
+        ), None
 
     try:
         if scope.identify(call).recorded is None and tool.approval and (demand := own_demand(tool, arguments)):

@@ -25,9 +25,11 @@ _FEW_FILES = 4  # writing so many costs less than handing them to a thread
 
 
 class Evidence:
-    def __init__(self, home: str, history: History, *, since: int | None = None) -> None:
+    def __init__(
+        self, home: str, history: History, *, since: int | None = None, environment: list[str] | None = None
+    ) -> None:
         """A driver gives `since`, the position of its first entry. Only a failure's own driver adds its row."""
-        self._home, self._history = home, history
+        self._home, self._history, self._environment = home, history, environment
         self._folder = RunFolder(home, history)
         self.index_path = f"{home}/logs/errors.jsonl"
         self.chronicle = Chronicle(history, self._folder.path, self.index_path, home)
@@ -57,6 +59,10 @@ class Evidence:
                 self._history.learn_secrets()
             self._sealed.append(self.chronicle.due)
             self.chronicle.due = Documents()
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self._sealed)
 
     def file(self) -> "asyncio.Future[None] | None":
         """Write what is sealed: here if that is little, and otherwise off the event loop."""
@@ -102,7 +108,7 @@ class Evidence:
                 self._warn("evidence_unavailable", "Evidence unavailable", str(self._folder.problem))
 
     def _write(self, due: Documents) -> None:
-        redactor, folder = Redactor(), self._folder
+        redactor, folder = Redactor(environment=None if due.rows else self._environment), self._folder
 
         def text(document: Document) -> bytes:
             if isinstance(document, bytes):

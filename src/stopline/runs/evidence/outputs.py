@@ -72,9 +72,11 @@ class Outputs:
         """The fields of `result.json` that only a workflow has."""
         assert self._run.record is not None
         script, attempt = self._run.record.options.get("script"), self._history.root.tries
-        calls = (effect for effect in self._run.descendants() if effect.start.kind in ("tool", "turn"))
+        calls = (effect for effect in self._run.descendants() if effect.attempt == attempt)
         fresh = sum(
-            effect.attempt == attempt and effect.parent is not None and effect.parent.start.kind == "workflow"
+            effect.start.kind in ("tool", "turn")
+            and effect.parent is not None
+            and effect.parent.start.kind == "workflow"
             for effect in calls
         )
         fields = ("runId", "artifactId", "name", "sha256")

@@ -72,7 +72,7 @@ def usage_of(run: Effect) -> Record | None:
 
 
 def model_of(run: Effect) -> str | None:
-    calls = [child for group in (run.children or {}).values() for child in group if child.start.kind == "model"]
+    calls = [child for child in run.each_child() if child.start.kind == "model"]
     return max(calls, key=lambda call: call.number).start.label if calls else None
 
 

@@ -119,13 +119,14 @@ class SqliteStore:
         with self._writing, db:
             self._set_sync(sync)
             db.execute("BEGIN IMMEDIATE")
+            if db.executemany(_ADD_PAGE, [page[:3] for page in pages]).rowcount < len(pages):
+                db.execute("ROLLBACK")  # some driver is stale, and only one page at a time shows which
+                db.execute("BEGIN IMMEDIATE")
+                refused = [page.run_id for page in pages if not db.execute(_ADD_PAGE, page[:3]).rowcount]
             for page in pages:
-                if not db.execute(_ADD_PAGE, page[:3]).rowcount:
-                    refused.append(page.run_id)
-                    continue
-                if page.summary:
+                if page.summary and page.run_id not in refused:
                     db.execute(_SAVE_SUMMARY, page.summary)
-                if page.failures:
+                if page.failures and page.run_id not in refused:
                     db.executemany(_ADD_FAILURE, page.failures)
             return Receipt(refused, [row[0] for row in db.execute(_CANCEL_REQUESTS)])
 
