@@ -30,7 +30,8 @@ bench: .venv/has-stopline
 	$(BIN)/python benchmarks/many_runs.py
 
 docs: .venv/has-stopline
-	$(BIN)/python -c 'from stopline.diagnose.explain import as_page; print(as_page(), end="")' > docs/errors.md
+	$(BIN)/python -c 'from stopline.diagnose.explain import as_page; print(as_page(), end="")' > docs/errors.md.new
+	mv docs/errors.md.new docs/errors.md
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stopline needs Python 3.11 or later: make PYTHON=python3.12 ...")'
