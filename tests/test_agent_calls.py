@@ -327,3 +327,18 @@ def test_prompt_files(tmp_path):
     assert prompt(tmp_path / "p.md", FILE="{{TEXT}}", TEXT=r"\1") == "Revise {{TEXT}}:\n\\1 é"
     with fails("invalid_prompt", "no value for TEXT", "no slot for TXET"):
         prompt(tmp_path / "p.md", FILE="a", TXET="b")
+
+
+async def test_the_log_says_how_a_typed_answer_fared():
+    agent = stopline.Agent("a", model=ScriptedModel("many", "3"), output=int)
+
+    async def body():
+        return (await agent.run("Count", title="Counting")).output
+
+    await flow(body).run(run_id="r")
+    (end,) = (line for line in log_of("r") if line["kind"] == "agent_end")
+    assert (end["displayName"], end["schemaValidation"]["status"], end["schemaValidation"]["attempts"]) == (
+        "Counting",
+        "valid",
+        2,
+    )

@@ -73,7 +73,7 @@ class Agent(Target[T]):
 
     kind = "turn"
     resume_options = TurnResumeOptions.__optional_keys__
-    start_options = TurnOptions.__optional_keys__
+    start_options = TurnOptions.__optional_keys__ - {"redo"}
     _is_frozen = False
 
     def __init__(
@@ -161,7 +161,12 @@ class Agent(Target[T]):
 
     def settings(self, options: Options) -> dict[str, Any]:
         settings = super().settings(options) | spec.check_limits(options)
-        settings |= {"profile": True} if self.birthplace.profile else {}
+        facts = {
+            "profile": self.birthplace.profile,
+            "is_typed": self._output.schema,
+            "effort": self.effort,
+        }  # for the evidence
+        settings |= {name: fact if isinstance(fact, str) else True for name, fact in facts.items() if fact}
         if options.get("model") is not None and isinstance(model := spec.check_model(options["model"]), str):
             settings["model"] = model
         if options.get("role") is not None:

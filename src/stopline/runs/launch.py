@@ -24,7 +24,14 @@ from stopline.runs.stores import Store
 from stopline.runs.values import decode, normal
 from stopline.runs.waits import Answer
 
-_CIRCUMSTANCES = {"origin", "default_model", "script"}  # a change in these is no news about the run
+_CIRCUMSTANCES = {
+    "origin",
+    "default_model",
+    "script",
+    "profile",
+    "is_typed",
+    "effort",
+}  # a change in these is no news about the run
 _ID = re.compile(rf"(?![- ])[^{CHILD_MARK}]{{1,200}}(?<! )")
 
 

@@ -42,7 +42,7 @@ class Workflow(Target[T], Generic[P, T]):
 
     kind = "workflow"
     resume_options = WorkflowResumeOptions.__optional_keys__
-    start_options = resume_options | StartOptions.__optional_keys__
+    start_options = resume_options - {"redo"} | StartOptions.__optional_keys__
 
     def __init__(self, function: Callable[P, Coroutine[Any, Any, T]]) -> None:
         if not inspect.iscoroutinefunction(function):

@@ -81,7 +81,9 @@ class Chronicle:
         if run.start.kind == "turn":
             self._calls[run] = {"began": entry.at}
             options = run.record.options
-            wishes = known(requestedModel=options.get("model"), modelRole=options.get("role"))
+            wishes = known(
+                requestedModel=options.get("model"), modelRole=options.get("role"), thinking=options.get("effort")
+            )
             self._line(run, entry, "agent_start", **{"workspaceMode": "shared"} | records.call_facts(run) | wishes)
 
     def _note(self, effect: Effect, entry: Noted) -> None:
@@ -128,6 +130,8 @@ class Chronicle:
             self._log(
                 effect, entry, f"[workflow:{tag}] {effect.start.label or effect.start.name} {encode(data).decode()}"
             )
+            if "problems" in data:
+                self._calls.get(effect, Record()).setdefault("repairs", []).append(data["problems"])
             if outputs and tag == "retry":
                 outputs.retries += 1
 
@@ -170,6 +174,8 @@ class Chronicle:
             entry,
             kind,
             durationMs=entry.at - learnt.pop("began", effect.start.at),
+            schemaValidation=records.validation_of(effect, learnt.pop("repairs", []), failure),
+            displayName=facts.get("title") or facts["label"],
             **facts | learnt | records.failure_facts(failure),
             status=status,
             source="script" if kind == "error" else None,

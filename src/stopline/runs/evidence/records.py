@@ -76,6 +76,16 @@ def model_of(run: Effect) -> str | None:
     return max(calls, key=lambda call: call.number).start.label if calls else None
 
 
+def validation_of(turn: Effect, repairs: list[list[str]], failure: Failure | None) -> Record | None:
+    """How a typed answer fared against its type, if the turn came to one."""
+    is_invalid = failure is not None and failure.code == "invalid_result"
+    if not (turn.record and turn.record.options.get("is_typed")) or (failure and not is_invalid):
+        return None
+    rejected = [*repairs, *([failure.details.get("problems", [])] if failure else [])]
+    errors = [problem for problems in rejected for problem in problems]
+    return {"status": "invalid" if is_invalid else "valid", "attempts": len(repairs) + 1, "errors": errors}
+
+
 def transcript(history: History, turn: Effect) -> list[Record]:
     """The input, then every model call, tool call and wait, with what went in and what came out."""
     return [{"kind": "input", **given_to(history, turn)}, *(known(**step) for step in timeline(history, turn))]
