@@ -342,3 +342,50 @@ async def test_the_log_says_how_a_typed_answer_fared():
         "valid",
         2,
     )
+
+
+@pytest.mark.parametrize("width", [None, 1])
+@pytest.mark.parametrize("fault", ["outage", "bug"])
+async def test_a_failed_branch_is_mended_though_its_siblings_acted(width, fault):
+    faults, mailed = [fault], []
+    agent = stopline.Agent(
+        "a",
+        model=FunctionModel(
+            lambda prompt: OSError() if "outage" in faults and prompt.messages[0].content == "0" else "Hi"
+        ),
+    )
+    mail = stopline.tool(lambda n: mailed.append(n), name="mail")
+
+    async def branch(n):
+        await agent.run(str(n))
+        assert n or "bug" not in faults
+        await asyncio.sleep(0.01)
+        await mail(n)
+
+    main = flow(lambda: stopline.parallel([branch(n) for n in range(3)], width=width))
+    with fails("group_failed"):
+        await main.run(run_id="r")
+    faults.clear()
+    assert ((await main.resume("r")).status, sorted(mailed)) == ("completed", [0, 1, 2])
+
+
+async def test_time_in_the_queue_is_not_a_resumed_agents():
+    work = stopline.tool(asyncio.sleep, name="work")
+    agent = stopline.Agent("a", model=ScriptedModel(call(work, delay=0.25), "Done"), tools=[work], timeout=1)
+
+    async def body():
+        return len(await asyncio.gather(*(agent.run(f"Go {n}") for n in range(6))))
+
+    run = await flow(body).run(budget=Budget(concurrency=1))
+    assert (await flow(body).resume(run.id, *(wait.approve() for wait in run.pending))).output == 6
+
+
+async def test_a_budget_stop_cannot_be_swallowed_but_a_childs_own_is_its_failure():
+    @stopline.workflow
+    async def child():
+        await asyncio.gather(hello.run("One"), hello.run("Two"), return_exceptions=True)
+
+    with fails("budget_exhausted", "--budget total_agents="):
+        await child.run(budget=Budget(total_agents=1))
+    with fails("group_failed", "total_agents"):
+        await flow(lambda: stopline.parallel([child.run(budget=Budget(total_agents=1))])).run()

@@ -150,8 +150,8 @@ def prune(args: Namespace, report: Report) -> int:
         return 0
     if pruned.removed:
         report.result("\n".join(pruned.removed))
-    reason = "that are running" if args.unfinished else "that can still go on; --unfinished removes those too"
-    kept = f" Kept {len(pruned.kept)} {reason}." if pruned.kept else ""
+    reason = "that are running" if args.unfinished else "that can still go on (see --unfinished)"
+    kept = f" Kept {len(pruned.kept)} {reason} or have a worktree." if pruned.kept else ""
     report.say(f"{'Would remove' if args.dry_run else 'Removed'} {len(pruned.removed)} of the old runs.{kept}")
     return 0
 

@@ -5,13 +5,15 @@ import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
+from msgspec.structs import replace
+
 from stopline.errors import StoplineError
 from stopline.errors.catalog import cause_of
 from stopline.runs import checks
 from stopline.runs.effects import Effect
 from stopline.runs.events import Event, last_event
 from stopline.runs.evidence.folder import folder_of
-from stopline.runs.guards import Slot, check_agents, limit_of
+from stopline.runs.guards import Slot, check_agents, limit_of, take_branch_slots
 from stopline.runs.journal import Listener
 from stopline.runs.perform import perform
 from stopline.runs.run import Run
@@ -25,6 +27,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 CHILD_OPTIONS = ("report", "attempts", "worktree")
+_LIMITS = {
+    "turn_timeout_exceeded": "the timeout",
+    "max_model_turns_exceeded": "max_turns",
+    "max_tool_calls_exceeded": "max_tool_calls",
+}
 _REPORTED_CAUSES = ("provider-error", "empty-answer")
 
 
@@ -42,6 +49,8 @@ class ChildCall(Generic[T]):
         self._worktree: bool | Worktree = options.get("worktree", False)
         if not isinstance(self._worktree, bool):
             checks.instance(self._worktree, Worktree, "worktree")
+        if not isinstance(options.get("report", False), bool):
+            raise StoplineError("invalid_spec", f"report must be True or False, not {options['report']!r}")
         target.prepare_child(scope, options)
 
     async def make(self) -> Run[T]:
@@ -93,6 +102,9 @@ class ChildCall(Generic[T]):
                     await enter_worktree(inner, self._worktree)
                 return await self._target.body(inner, self._options), None
             except StoplineError as error:
+                if error.code in _LIMITS and not error.failure.fix:  # the command's options are for the root
+                    fix = f"Raise {_LIMITS[error.code]} of {call.name} in the source, then: stopline resume {{run}}"
+                    error.failure = replace(error.failure, fix=fix)
                 raise Fault(error, final=self._tries_again(error, inner.effect, attempt)) from None
             finally:
                 TAGS.reset(token)
@@ -109,6 +121,9 @@ class ChildCall(Generic[T]):
                         queued=call.name,
                         label=call.label,
                     )
+                    await (
+                        take_branch_slots()
+                    )  # always before its own, or two calls could each hold what the other needs
                     await slot.take()
                     await scope.drive.order.start()
                 check_agents(scope.effect)
@@ -123,12 +138,14 @@ class ChildCall(Generic[T]):
 
     def _slot(self) -> Slot | None:
         """Only a workflow's own agent calls queue. One inside a turn would wait for the place that the turn holds."""
-        drive, root = self._scope.drive, self._scope.drive.journal.history.root
-        if self._target.kind != "turn" or any(effect.start.kind == "turn" for effect in self._scope.effect.lineage()):
+        lineage, notes = list(self._scope.effect.lineage()), self._scope.drive.notes
+        if self._target.kind != "turn" or any(effect.start.kind == "turn" for effect in lineage):
             return None
-        if (width := root.record and limit_of(root.record, "concurrency")) is None:
-            return None
-        return Slot(drive.notes.setdefault("places", asyncio.Semaphore(width)))
+        limited = (
+            run for run in lineage if run.record and (not run.parent or "budget.concurrency" in run.record.options)
+        )
+        widths = [(run, width) for run in limited if run.record and (width := limit_of(run.record, "concurrency"))]
+        return Slot(*(notes.setdefault(("places", run), asyncio.Semaphore(width)) for run, width in widths))
 
     def _tries_again(self, error: StoplineError, effect: Effect, attempt: int) -> bool:
         has_acted = self._worktree or any(inner.may_have_acted for inner in effect.descendants())

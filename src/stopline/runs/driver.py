@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextvars import Context, copy_context
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from stopline.errors import StoplineError, Trail
 from stopline.errors.render import warn
 from stopline.runs.branches import Branches
@@ -142,6 +144,23 @@ class Drive:
         kept = self._waits if self.ending == "waiting" else ()
         return [wait for wait in self.journal.history.waits if wait.is_open and wait not in kept]
 
+    def _advise(self, error: StoplineError) -> None:
+        """If a plain resume would only raise it again, say so."""
+        failed = (e for e in self.journal.history.effects if e.binding and isinstance(e.outcome, Failed))
+        bound = next(
+            (
+                e
+                for e in failed
+                if isinstance(e.outcome, Failed) and e.outcome.failure.incident == error.failure.incident
+            ),
+            None,
+        )
+        if bound and not bound.is_in_doubt:
+            reason = "A side effect followed this failure, so a resume raises it again"
+            error.failure = replace(
+                error.failure, fix=f"{reason}. Handle it, or: stopline resume {{run}} --redo {bound.id}"
+            )
+
     def _last_entry(self) -> Entry:
         if broken := self.journal.error:
             first = self.error if self.error and self.error.code != broken.code else None
@@ -153,6 +172,8 @@ class Drive:
             self.journal.append(Discarded(wait.number, "withdrawn"))
         if self.ending in ("waiting", "operator_stop", "aborted"):
             return Stopped(0, self.ending)
+        if self.error:
+            self._advise(self.error)
         if self.error is None and (unreached := self.replay.rivals("")):
             names = ", ".join(f"{effect.start.name} ({effect.id})" for effect in unreached[:5])
             message = f"The run has completed without coming to {names} again, which it had already called"

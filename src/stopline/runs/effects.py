@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from stopline.errors import StoplineError
 from stopline.runs.entries import (
     RUN_KINDS,
     UNREPEATABLE,
@@ -23,7 +24,7 @@ Identity = tuple[str, str, str, int]
 class RunRecord:
     """What only a run has. Nothing here is reset by a resume."""
 
-    __slots__ = ("agents", "id", "meter", "options", "requests", "seconds", "since")
+    __slots__ = ("agents", "id", "meter", "options", "requests", "seconds", "since", "stop")
 
     def __init__(self, run_id: str, options: dict[str, Any], since: int) -> None:
         self.id = run_id
@@ -37,6 +38,8 @@ class RunRecord:
         self.seconds = 0.0
         """Time spent running, up to `since`."""
         self.since: int | None = since
+        self.stop: StoplineError | None = None
+        """The budget stop that this attempt has met, if any. It is not stored."""
 
     def stop_clock(self, at: int) -> None:
         if self.since is not None:

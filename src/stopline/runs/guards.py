@@ -3,6 +3,7 @@
 import asyncio
 import math
 import random
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from stopline.errors import StoplineError
 from stopline.runs import checks
 from stopline.runs.clock import Duration, seconds
 from stopline.runs.effects import Effect, RunRecord
+from stopline.runs.history import CHILD_MARK
 from stopline.runs.usage import Charge, price
 
 Unbounded = Literal["unbounded"]
@@ -86,21 +88,30 @@ class Budget:
 
 
 class Slot:
-    """One turn's place among those that may run at once."""
+    """A turn's or a branch's place among those that may run at once, under one limit or several."""
 
-    def __init__(self, places: asyncio.Semaphore) -> None:
-        self._places, self._taking, self._is_held = places, asyncio.Lock(), False
+    def __init__(self, *limits: asyncio.Semaphore) -> None:
+        self._limits, self._taking, self._held = limits, asyncio.Lock(), 0
 
     async def take(self) -> None:
         async with self._taking:
-            if not self._is_held:
-                await self._places.acquire()
-                self._is_held = True
+            while self._held < len(self._limits):
+                await self._limits[self._held].acquire()
+                self._held += 1
 
     def give_back(self) -> None:
-        if self._is_held:
-            self._is_held = False
-            self._places.release()
+        while self._held:
+            self._held -= 1
+            self._limits[self._held].release()
+
+
+BRANCH_SLOTS: ContextVar[tuple[Slot, ...]] = ContextVar("stopline_branch_slots", default=())
+"""Those of the branches that the running code is in, outermost first. A branch needs none while it only replays."""
+
+
+async def take_branch_slots() -> None:
+    for slot in BRANCH_SLOTS.get():
+        await slot.take()
 
 
 def limit_of(record: RunRecord, axis: str) -> Any:
@@ -112,7 +123,7 @@ def check_agents(effect: Effect, wanted: int = 1) -> None:
     """Refuse so many new turns if any run above them has no room for them."""
     for record in (run.record for run in effect.lineage() if run.record):
         if (limit := limit_of(record, "total_agents")) is not None and record.agents + wanted > limit:
-            raise exhausted("total_agents", limit, record.agents)
+            raise exhausted(record, "total_agents", limit, record.agents)
 
 
 def check_budgets(effect: Effect, tariff: str, now: float) -> None:
@@ -121,7 +132,7 @@ def check_budgets(effect: Effect, tariff: str, now: float) -> None:
         if record := run.record:
             tokens, cost = record.options.get("budget.tokens"), record.options.get("budget.cost")
             if tokens is not None and record.meter.tokens >= tokens:
-                raise exhausted("tokens", tokens, record.meter.tokens)
+                raise exhausted(record, "tokens", tokens, record.meter.tokens)
             if cost is not None:
                 spent = record.meter.cost
                 if spent is None or (not record.meter.charges and price(Charge(tariff=tariff), now) is None):
@@ -129,16 +140,21 @@ def check_budgets(effect: Effect, tariff: str, now: float) -> None:
                         "unknown_price", f"The run has a cost budget, but {tariff or 'its model'} has no known price"
                     )
                 if spent >= cost:
-                    raise exhausted("cost", cost, round(spent, 6))
+                    raise exhausted(record, "cost", cost, round(spent, 6))
 
 
-def exhausted(axis: str, limit: float, used: float) -> StoplineError:
-    return StoplineError(
+def exhausted(record: RunRecord, axis: str, limit: float, used: float) -> StoplineError:
+    """The run is marked, so that it fails even if its code catches this."""
+    is_child = CHILD_MARK in record.id
+    record.stop = StoplineError(
         "budget_exhausted",
         f"The {axis} budget of {limit:g} is used up: {used:g} so far",
-        fix=f"Raise it: stopline resume {{run}} --budget {axis}=AMOUNT",
-        details={"axis": axis, "limit": limit, "used": used},
+        fix="Raise it in the source, then: stopline resume {run}"
+        if is_child
+        else f"Raise it: stopline resume {{run}} --budget {axis}=AMOUNT",
+        details={"axis": axis, "limit": limit, "used": used, "run_id": record.id},
     )
+    return record.stop
 
 
 def _positive(axis: str, limit: object) -> float:

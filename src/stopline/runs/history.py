@@ -1,6 +1,7 @@
 """What a run's entries add up to. Reading a journal and writing to it go through the same `apply`."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, Literal, assert_never
 
 import msgspec
@@ -186,9 +187,22 @@ class History:
 
     def _bind(self, action: Effect) -> None:
         """Only code around the action can have seen a failure. To any other, the failure came as its parent's."""
-        for ancestor in action.lineage() if self._unbound else ():
+        for inner, ancestor in pairwise(action.lineage()) if self._unbound else ():
             for effect in self._unbound.pop(ancestor, ()):
-                effect.binding = isinstance(effect.outcome, Failed) or effect.abandoned is not None
+                if _are_in_rival_branches(effect, inner):
+                    self._await_binding(effect)
+                elif isinstance(effect.outcome, Failed):  # a budget stop always fails its run, so nothing builds on it
+                    effect.binding = effect.outcome.failure.code != "budget_exhausted"
+                else:
+                    effect.binding = effect.abandoned is not None
+
+
+def _are_in_rival_branches(one: Effect, other: Effect) -> bool:
+    """A group keeps each branch's failure to itself until all have ended."""
+    for ours, theirs in zip(one.start.tags.get("branchPath", ()), other.start.tags.get("branchPath", ()), strict=False):
+        if ours != theirs:
+            return ours.partition("/")[0] == theirs.partition("/")[0]
+    return False
 
 
 def root_id(run_id: str) -> str:

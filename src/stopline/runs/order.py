@@ -17,7 +17,7 @@ from itertools import count
 
 from stopline.runs.branches import Branches, Held
 from stopline.runs.effects import Effect
-from stopline.runs.guards import Slot
+from stopline.runs.guards import Slot, take_branch_slots
 from stopline.runs.replay import Replay
 
 # A finished task wakes its parent through callbacks, which take a turn of the loop for each nested `gather`.
@@ -40,6 +40,7 @@ class Order:
         self._starts: list[Held] = []
         self._stalled: dict[Held, Callable[[], bool]] = {}
         self._idle: dict[Effect, float] = {}  # for a blocked turn, less the time at which it became so
+        self._queued: dict[Effect, float] = {}
         self._running: dict[Effect, int] = {}
         self._blocked: Counter[Effect] = Counter()  # effects with a parked or stalled call inside
         self._arrivals = count()
@@ -91,6 +92,16 @@ class Order:
             self._pauses -= 1
             self._stir()
 
+    async def queue(self, turn: Effect, slot: Slot) -> None:
+        """Wait for a place for a turn that has been resumed. Like a wait, this does not count toward its deadline."""
+        self._queued.setdefault(turn, self._loop.time())
+        try:
+            await take_branch_slots()
+            await slot.take()
+        finally:
+            if since := self._queued.pop(turn, None):
+                self._idle[turn] = self._idle.get(turn, 0) + self._loop.time() - since
+
     def running(self, effect: Effect) -> None:
         self._running[effect] = self._running.get(effect, 0) + 1
 
@@ -101,7 +112,9 @@ class Order:
 
     def idle(self, turn: Effect) -> float:
         """Seconds for which a turn has stood at waits in this attempt."""
-        return self._idle.get(turn, 0) + (self._loop.time() if turn in self._blocked and turn in self._idle else 0)
+        now = self._loop.time()
+        standing = now if turn in self._blocked and turn in self._idle else 0
+        return self._idle.get(turn, 0) + standing + now - self._queued.get(turn, now)
 
     def close(self) -> None:
         if self._turn:

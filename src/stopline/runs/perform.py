@@ -13,6 +13,7 @@ from stopline.runs.branches import Held
 from stopline.runs.doubts import ask_outcome, rule_out_divergence
 from stopline.runs.effects import Effect
 from stopline.runs.entries import UNREPEATABLE, Abandoned, Completed, Discarded, Failed, Restarted, Stopped
+from stopline.runs.guards import BRANCH_SLOTS, take_branch_slots
 from stopline.runs.scope import CURRENT, Act, Call, Fault, Scope
 from stopline.runs.values import encode, identity_of, normal
 
@@ -117,7 +118,9 @@ async def _make(scope: Scope, call: Call, act: Act) -> Fault | None:
             record(scope, call, known)
             return None
         if slot := drive.order.slots.get(scope.effect):
-            await slot.take()
+            await drive.order.queue(scope.effect, slot)
+        elif BRANCH_SLOTS.get():
+            await take_branch_slots()
     if drive.rehearsal:
         act = drive.rehearsal.stand_in(call, act)
     for attempt in count(1):

@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 from stopline.errors import Site, StoplineError
@@ -154,7 +155,9 @@ class Target(ABC, Generic[T_co]):
 
     def as_call(self, key: str, given: Input, options: Options) -> Call:
         label = "" if options.get("label") is None else checks.text(options["label"], "label")
-        tags = TAGS.get() | {name: checks.text(options[name], name) for name in ("title", "phase") if options.get(name)}
+        tags = TAGS.get() | {
+            name: checks.text(options[name], name) for name in ("title", "phase") if options.get(name) is not None
+        }
         return Call(
             self.kind, self.name, key, given, label=label, options=self.settings(options), site=self.site, tags=tags
         )
@@ -163,14 +166,12 @@ class Target(ABC, Generic[T_co]):
         given = scope.drive.journal.history.input(scope.effect)
         limit = scope.record.options.get("budget.runtime")
         try:
-            if limit is None:
-                return await self.execute(scope, given, options)
-            return await within(
-                scope,
-                limit,
-                lambda: self.execute(scope, given, options),
-                lambda used: exhausted("runtime", limit, used),
-            )
+            execute = partial(self.execute, scope, given, options)
+            late = partial(exhausted, scope.record, "runtime", limit or 0)
+            output = await (execute() if limit is None else within(scope, limit, execute, late))
+            if scope.record.stop:
+                raise scope.record.stop
+            return output
         except StoplineError as error:
             error.at(self.site.locate())
             raise

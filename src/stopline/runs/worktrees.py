@@ -5,7 +5,9 @@ import os
 import subprocess
 import threading
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from stopline.errors import StoplineError
 from stopline.runs.bridge import threads
@@ -39,13 +41,17 @@ async def allocate(scope: Scope, ref: str, *, is_shared: bool) -> Worktree:
         record(scope, call, encode(commit))
     assert call.recorded is not None
     tree = _tree_of(drive.journal, call.recorded)
+    if is_shared and drive.rehearsal and drive.rehearsal.asks_about_doubts and not tree.path.exists():
+        await drive.order.park(call.recorded)  # a dry run makes no worktree, and the code after this may need it
     if drive.journal.home:
         await drive.journal.stored()
         project = Path.cwd()
         await asyncio.shield(loop.run_in_executor(threads(), _check_out, project, tree))
         if is_shared:  # for this attempt only, since mending the workflow changes the main checkout
-            drive.notes[tree] = before = await loop.run_in_executor(threads(), _state_of, project)
-            drive.at_end.append(lambda: _verify(project, tree, before))
+            checkout = _Checkout(project, scope.setting("workspace"))
+            before = await loop.run_in_executor(threads(), checkout.state)
+            drive.notes[tree] = partial(_verify, checkout, tree, before)
+            drive.at_end.append(drive.notes[tree])
         tidy_at_end(scope)
     return tree
 
@@ -53,8 +59,8 @@ async def allocate(scope: Scope, ref: str, *, is_shared: bool) -> Worktree:
 async def enter_worktree(scope: Scope, wanted: bool | Worktree) -> None:
     """Have a call work in a worktree of its own, or in a shared one that is still as it was allocated."""
     tree = wanted if isinstance(wanted, Worktree) else await allocate(scope, "HEAD", is_shared=False)
-    if before := scope.drive.notes.get(tree):
-        await scope.drive.loop.run_in_executor(threads(), _verify, Path.cwd(), tree, before)
+    if verify := scope.drive.notes.get(tree):
+        await scope.drive.loop.run_in_executor(threads(), verify)
     scope.drive.notes["worktree", scope.effect] = tree.path
     scope.drive.journal.log(scope.effect, "worktree", str(tree.path), facts={"worktreePath": str(tree.path)})
 
@@ -87,12 +93,12 @@ def _check_out(project: Path, tree: Worktree) -> None:
             _git(project, "worktree", "add", "--force", "--detach", str(tree.path), tree.commit)
 
 
-def _verify(project: Path, tree: Worktree, before: str) -> None:
+def _verify(checkout: "_Checkout", tree: Worktree, before: str) -> None:
     if _git(tree.path, "rev-parse", "HEAD") != tree.commit:
         raise StoplineError(
             "worktree_failed", f"HEAD of the shared worktree {tree.path} has moved from {tree.commit[:12]}"
         )
-    if _state_of(project) != before:
+    if checkout.state() != before:
         raise StoplineError("worktree_failed", f"The main checkout changed while the worktree {tree.path} was in use")
 
 
@@ -104,13 +110,19 @@ def _remove_unchanged(trees: list[Worktree]) -> None:
                 _git(tree.path, "worktree", "remove", str(tree.path))
 
 
-def _state_of(project: Path) -> str:
-    parts = (
-        ("rev-parse", "HEAD"),
-        ("status", "--porcelain", "--untracked-files=all"),
-        ("diff", "--no-ext-diff", "HEAD"),
-    )
-    return digest("\0".join(_git(project, *words) for words in parts).encode())
+class _Checkout(NamedTuple):
+    """The main checkout, less the workspace, where the run is meant to write."""
+
+    folder: Path
+    workspace: str | None
+
+    def state(self) -> str:
+        paths = ("--", ":/", *([f":(exclude,literal){self.workspace}"] if self.workspace else []))
+        status, diff = (
+            ("status", "--porcelain", "--untracked-files=all", *paths),
+            ("diff", "--no-ext-diff", "HEAD", *paths),
+        )
+        return digest("\0".join(_git(self.folder, *words) for words in (("rev-parse", "HEAD"), status, diff)).encode())
 
 
 def _git(folder: Path, *words: str) -> str:

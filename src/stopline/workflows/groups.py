@@ -3,13 +3,12 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast, overload
 
 from stopline.errors import Site, StoplineError
 from stopline.errors.error import summarize
-from stopline.runs import checks
+from stopline.runs import checks, guards
 from stopline.runs.scope import TAGS, Scope, require_scope
 
 T = TypeVar("T")
@@ -80,7 +79,7 @@ class _Group:
     def __init__(self, kind: str, width: int | None, title: str | None, keys: list[str] | None) -> None:
         self._scope: Scope = require_scope(f"stopline.{kind}()")
         self._site, self._kind, self._keys = Site.of_caller(), kind, keys
-        self._places = nullcontext() if width is None else asyncio.Semaphore(checks.whole(width, "width"))
+        self._width = () if width is None else (asyncio.Semaphore(checks.whole(width, "width")),)
         notes, self._outer = self._scope.drive.notes, TAGS.get()
         notes[kind] = number = notes.get(kind, 0) + 1
         label = {} if title is None else {"groupLabel": checks.text(title, "title")}
@@ -111,36 +110,56 @@ class _Group:
 
     async def _branch(self, index: int, value: Any, stages: Sequence[Callable[[Any], Any]]) -> Slot:
         key = self._keys[index] if self._keys else None
-        TAGS.set(self._tags | {"itemPath": [*self._outer.get("itemPath", ()), key or index]})
-        async with self._places:
-            for number, stage in enumerate(stages):
-                stage_number = number if self._kind == "pipeline" else None
-                if stage_number is not None:
-                    TAGS.set(TAGS.get() | {"stage": number})
-                try:
-                    value = stage(value)
-                    value = await value if inspect.isawaitable(value) else value
-                except Exception as raised:
-                    error = (
-                        raised
-                        if isinstance(raised, StoplineError)
-                        else StoplineError("workflow_failed", f"A branch raised {summarize(raised)}", cause=raised)
-                    )
-                    self._scope.drive.journal.note(
-                        self._scope.effect.run,
-                        "log.written",
-                        tags=TAGS.get(),
-                        failure=error.failure,
-                        source="script",
-                        message=error.message,
-                    )
-                    return Slot(index, key, error=error, stage=stage_number)
+        branch, place = f"{self._tags['groupId']}/{index}", guards.Slot(*self._width)
+        paths = {"itemPath": key or index, "branchPath": branch}
+        TAGS.set(self._tags | {name: [*self._outer.get(name, ()), step] for name, step in paths.items()})
+        try:
+            if self._width:
+                guards.BRANCH_SLOTS.set((*guards.BRANCH_SLOTS.get(), place))
+                if branch not in self._recorded_branches():  # else it takes its place when replay has run out
+                    await place.take()
+            return await self._stages(index, key, value, stages)
+        finally:
+            place.give_back()
+
+    def _recorded_branches(self) -> set[str]:
+        notes, effect = self._scope.drive.notes, self._scope.effect
+        if ("branches", effect) not in notes:
+            notes["branches", effect] = {
+                name for child in effect.each_child() for name in child.start.tags.get("branchPath", ())
+            }
+        return notes["branches", effect]
+
+    async def _stages(self, index: int, key: str | None, value: Any, stages: Sequence[Callable[[Any], Any]]) -> Slot:
+        for number, stage in enumerate(stages):
+            stage_number = number if self._kind == "pipeline" else None
+            if stage_number is not None:
+                TAGS.set(TAGS.get() | {"stage": number})
+            try:
+                value = stage(value)
+                value = await value if inspect.isawaitable(value) else value
+            except Exception as raised:
+                error = (
+                    raised
+                    if isinstance(raised, StoplineError)
+                    else StoplineError("workflow_failed", f"A branch raised {summarize(raised)}", cause=raised)
+                )
+                self._scope.drive.journal.note(
+                    self._scope.effect.run,
+                    "log.written",
+                    tags=TAGS.get(),
+                    failure=error.failure,
+                    source="script",
+                    message=error.message,
+                )
+                return Slot(index, key, error=error, stage=stage_number)
         return Slot(index, key, value)
 
     def _failure(self, slots: list[Slot], failed: list[Slot]) -> StoplineError:
         errors = [slot.error for slot in failed if slot.error]
-        if stop := next((error for error in errors if error.code == "budget_exhausted"), None):
-            return stop  # it is the whole run's, so code that tolerates a failed group must not swallow it
+        stops = (run.record.stop for run in self._scope.effect.lineage() if run.record)
+        if stop := next(filter(None, stops), None):
+            return stop  # it is the whole run's, and no failure of this group
         name = self._tags.get("groupLabel") or f"a {self._kind} group"
         lines = (
             f"\n- {slot.key or slot.index}{'' if slot.stage is None else f', stage {slot.stage}'}: {slot.message}"
