@@ -11,7 +11,8 @@ demo-review: .venv/has-stopline
 	@$(BIN)/python examples/review/demo.py
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -q -n auto --dist loadgroup
+	$(BIN)/python -m pytest -q tests/test_real_model.py  # apart, since the model takes every core
+	$(BIN)/python -m pytest -q -n auto --ignore tests/test_real_model.py
 
 # The same, with the local model running, so that nothing is skipped.
 test-all: .venv/has-test

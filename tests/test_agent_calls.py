@@ -142,7 +142,7 @@ async def test_attempts_follow_only_a_time_out_and_never_an_unrepeatable_call():
         return f"after {len(prompt.messages)} message"
 
     agent = stopline.Agent(
-        "a", model=FunctionModel(think), tools=[stopline.tool(lambda: 1, name="pay")], approval="allow", timeout=0.3
+        "a", model=FunctionModel(think), tools=[stopline.tool(lambda: 1, name="pay")], approval="allow", timeout=0.8
     )
 
     async def body():

@@ -251,7 +251,7 @@ async def test_a_cost_budget(provider):
 
 @pytest.mark.parametrize(
     ("options", "code"),
-    [({"timeout": 0.1}, "turn_timeout_exceeded"), ({"budget": stopline.Budget(runtime=0.1)}, "budget_exhausted")],
+    [({"timeout": 0.6}, "turn_timeout_exceeded"), ({"budget": stopline.Budget(runtime=0.6)}, "budget_exhausted")],
 )
 async def test_a_deadline_cuts_off_a_running_call(options, code):
     async def pay() -> None:
@@ -394,7 +394,7 @@ async def test_a_caller_that_gives_up_leaves_a_run_that_can_go_on():
 
     agent = stopline.Agent("a", model=FunctionModel(slow))
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(agent.run("Go", run_id="r"), 0.1)
+        await asyncio.wait_for(agent.run("Go", run_id="r"), 0.6)
     assert stopline.get_run("r").status == "cancelled"
     assert (await agent.resume("r")).output == "Late"
 

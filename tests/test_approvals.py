@@ -293,11 +293,11 @@ async def test_an_unsafe_once_step_that_declined_has_spent_its_approval():
 
 
 async def test_a_childs_deadline_leaves_out_its_wait_while_siblings_run(shop):
-    agent, slow = shop.agent(call("a"), timeout=0.4), stopline.tool(asyncio.sleep, risk="read_only")
+    agent, slow = shop.agent(call("a"), timeout=1), stopline.tool(asyncio.sleep, risk="read_only")
 
     @stopline.workflow
     async def main():
-        return (await asyncio.gather(agent.run("Go"), slow(0.7)))[0].output
+        return (await asyncio.gather(agent.run("Go"), slow(1.4)))[0].output
 
     run = await main.run()
     assert (await main.resume(run.id, run.pending[0].approve())).output == "Done"

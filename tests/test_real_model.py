@@ -15,10 +15,7 @@ from support.provider import Raw
 import stopline
 
 URL = os.environ.get("LOCAL_MODEL_URL")
-pytestmark = [
-    pytest.mark.skipif(not URL, reason="needs the local model: make test-all"),
-    pytest.mark.xdist_group("model"),
-]
+pytestmark = pytest.mark.skipif(not URL, reason="needs the local model: make test-all")
 
 
 @pytest.fixture

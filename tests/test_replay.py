@@ -123,7 +123,7 @@ def test_a_race_has_the_same_winner(project):
 
         @stopline.workflow
         async def main():
-            tasks = [asyncio.create_task(quote("slow", 0.1)), asyncio.create_task(quote("fast", 0))]
+            tasks = [asyncio.create_task(quote("slow", 0.5)), asyncio.create_task(quote("fast", 0))]
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             await stopline.step(buy, next(task for task in tasks if task in done).result())
             await asyncio.gather(*tasks)
@@ -146,7 +146,7 @@ def test_equal_calls_in_two_branches_keep_their_results(project):
 
         @stopline.workflow
         async def main():
-            slots = await asyncio.gather(branch(0.1), branch(0))
+            slots = await asyncio.gather(branch(0.5), branch(0))
             die_once()
             return slots
     """
@@ -176,13 +176,13 @@ def test_a_question_in_one_branch_is_no_divergence(project):
 
 def test_a_time_out_takes_the_same_path(project):
     source = """
-        async def sms(): await asyncio.sleep(0.3); note("sms")
+        async def sms(): await asyncio.sleep(1.5); note("sms")
         def mail(): note("mail")
 
         @stopline.workflow
         async def main():
             try:
-                await asyncio.wait_for(stopline.step(sms), 0.1)
+                await asyncio.wait_for(stopline.step(sms), 0.5)
                 way = "sms"
             except TimeoutError:
                 await stopline.step(mail)
@@ -214,7 +214,7 @@ def test_waiting_does_not_run_a_finally(project):
 
 def test_siblings_of_a_failed_branch_finish(project):
     source = """
-        async def mail(n): await asyncio.sleep(0.2); note(n)
+        async def mail(n): await asyncio.sleep(0.5); note(n)
 
         @stopline.tool(risk="read_only")
         async def check():
@@ -313,11 +313,11 @@ def test_a_retry_loop_around_an_agent_that_refunded_waits(project):
 
 def test_a_retry_after_giving_up_takes_the_first_tries_result(project):
     source = """
-        async def charge(): note("charge"); await asyncio.sleep(0.3); return "receipt"
+        async def charge(): note("charge"); await asyncio.sleep(1); return "receipt"
 
         @stopline.workflow
         async def main():
-            for patience in (0.1, 30):
+            for patience in (0.5, 30):
                 try:
                     return await asyncio.wait_for(stopline.step(charge), patience)
                 except TimeoutError:
@@ -356,8 +356,8 @@ def test_time_and_chance_are_recorded(project):
         async def main():
             note(draw())
             before = time.monotonic()
-            await stopline.sleep(0.5)
-            note(time.monotonic() - before >= 0.4)
+            await stopline.sleep(1)
+            note(time.monotonic() - before >= 0.9)
             die_once()
             await stopline.sleep(3600)
     """
@@ -401,7 +401,7 @@ def test_an_unchanged_reading_is_reused(project):
 
         @stopline.tool(idempotency="idempotent")
         async def charge(n):
-            if n == 2: await asyncio.sleep(0.1); die_once()
+            if n == 2: await asyncio.sleep(0.6); die_once()
 
         async def charges(): await charge(1); await charge(2); await charge(3)
         async def prices(): await asyncio.sleep(0.02); return await price()
@@ -611,7 +611,7 @@ def test_f13_another_order_after_a_crash(project):
 
         @stopline.workflow
         async def main():
-            delays = [0, 0.05, 0.1] if first_time("order") else [0.1, 0.05, 0]
+            delays = [0, 0.2, 0.4] if first_time("order") else [0.4, 0.2, 0]
             results = await asyncio.gather(*map(after, delays, [1, 2, 3]))
             die_once()
             return results

@@ -79,7 +79,7 @@ def test_a_tool_with_side_effects_runs_only_when_named(project, provider, reprod
     [
         ("output=int", ["2.5"], "invalid_result", "output=float"),
         ("max_turns=1", [REFUND], "max_model_turns_exceeded", "max_turns=2"),
-        ("timeout=0.5", [REFUND, Raw(delay=2)], "turn_timeout_exceeded", "timeout=60"),
+        ("timeout=1.5", [REFUND, Raw(delay=4)], "turn_timeout_exceeded", "timeout=60"),
         ("max_turns=9", [REFUND, Raw(status=401)], "provider_auth_failed", None),
     ],
 )
@@ -159,7 +159,7 @@ def test_a_reading_that_needs_the_network_is_not_given_it(project, provider, rep
     ("body", "code"),
     [
         ("sum(await asyncio.gather(broken(0), return_exceptions=True))", "workflow_failed"),
-        ("await asyncio.wait_for(stopline.step(slow), 0.05)", "workflow_failed"),
+        ("await asyncio.wait_for(stopline.step(slow), 0.4)", "workflow_failed"),
         ("await broken(time.time())", "operation_failed"),
         ("await stopline.step(broken.function, time.time())", "operation_failed"),
         ("assert (await stopline.step(page))['is_secret'] is not True", "workflow_failed"),
@@ -170,7 +170,7 @@ def test_unchanged_code_never_passes(reproduced, body, code):
     source = f"""
         @stopline.tool(risk="read_only")
         def broken(at): raise OSError
-        async def slow(): await asyncio.sleep(0.2)
+        async def slow(): await asyncio.sleep(1)
         def page() -> dict[str, bool | int]: return {{"is_secret": True, "next_token": 5}}
 
         @stopline.workflow

@@ -333,9 +333,9 @@ async def test_a_deadline_over_several_steps_takes_the_same_path():
 
     async def body():
         try:
-            async with asyncio.timeout(1.6):
-                await lookup(1.3)
-                way = await sms(0.5, "sms")
+            async with asyncio.timeout(2.2):
+                await lookup(1.5)
+                way = await sms(1, "sms")
         except TimeoutError:
             way = await mail()
         await stopline.ask("Done?")
