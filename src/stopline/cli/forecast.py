@@ -46,13 +46,10 @@ def tell(report: Report, real: Run[Any], forecast: Forecast) -> None:
     parts = [f"A dry run of {real.id}. Nothing was called or recorded."]
     parts += [f"{titles[name]} ({len(steps)}):\n{_listed(steps)}" for name, steps in lists.items() if steps]
     parts += [f"Would wait for {describe(wait)}" for wait in copy.pending]
-    parts += (
-        [f"Would fail:\n{render(copy.error)}"]
-        if copy.error
-        else ["Would complete."]
-        if copy.status == "completed"
-        else []
-    )
+    if copy.error:
+        parts.append(f"Would fail:\n{render(copy.error)}")
+    elif copy.status == "completed":
+        parts.append("Would complete.")
     return report.result(printable("\n\n".join(parts)))
 
 

@@ -8,6 +8,7 @@ from typing import Any, cast
 import msgspec
 
 from stopline.errors import StoplineError
+from stopline.errors.error import encodable
 from stopline.errors.redaction import Redactor
 from stopline.models import Model, Prompt
 from stopline.runs.clock import Clock
@@ -31,7 +32,7 @@ def inspect(value: object) -> Any:
 
 def _view(value: Any, around: tuple[int, ...]) -> Any:
     if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
+        return encodable(value)
     if id(value) in around or len(around) > _DEEPEST:
         return "..."
     around = (*around, id(value))

@@ -33,9 +33,9 @@ def prune(store: Store, home: str, before: int, *, unfinished: bool, dry_run: bo
             if doomed and not dry_run:
                 try:
                     for run_id in doomed:  # first, since a folder without its run would stay for ever
-                        start = History(run_id, store.pages(run_id)[:1])
-                        remove_folder(home, start)
-                        remove_if_empty(home, start)
+                        first_page = History(run_id, store.pages(run_id)[:1])
+                        remove_folder(home, first_page)
+                        remove_if_empty(home, first_page)
                 except OSError as error:
                     raise StoplineError(
                         "evidence_unavailable",

@@ -66,12 +66,12 @@ class StoplineError(Exception):
         redactor = Redactor(also=secrets)
         self.failure = Failure(
             code,
-            redactor.text(_encodable(message or CATALOG[code].meaning)),
+            redactor.text(encodable(message or CATALOG[code].meaning)),
             fix and redactor.text(fix),
             details=redactor.data(_plain(details or {})),
             traceback=None
             if cause is None
-            else redactor.text(_encodable(format_traceback(cause, code == "internal_error"))),
+            else redactor.text(encodable(format_traceback(cause, code == "internal_error"))),
             incident=_incident_behind(cause) or str(uuid.uuid4()),
         )
         self.at(location or (None if cause is None else where_raised(cause)))
@@ -208,7 +208,7 @@ def _incident_behind(error: BaseException | None) -> str | None:
     return None
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -219,5 +219,5 @@ def _plain(details: Mapping[str, Any]) -> dict[str, Any]:
         try:
             plain[name] = msgspec.json.decode(msgspec.json.encode(value))
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-            plain[name] = _encodable(repr(value))
+            plain[name] = encodable(repr(value))
     return plain

@@ -146,14 +146,10 @@ class Drive:
 
     def _advise(self, error: StoplineError) -> None:
         """If a plain resume would only raise it again, say so."""
-        failed = (e for e in self.journal.history.effects if e.binding and isinstance(e.outcome, Failed))
+        incident = error.failure.incident
+        binding = (effect for effect in self.journal.history.effects if effect.binding)
         bound = next(
-            (
-                e
-                for e in failed
-                if isinstance(e.outcome, Failed) and e.outcome.failure.incident == error.failure.incident
-            ),
-            None,
+            (e for e in binding if isinstance(e.outcome, Failed) and e.outcome.failure.incident == incident), None
         )
         if bound and not bound.is_in_doubt:
             reason = "A side effect followed this failure, so a resume raises it again"

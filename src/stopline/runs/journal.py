@@ -214,14 +214,10 @@ class Journal:
             self._evidence = Evidence(self.home, self.history, since=self._first_entry, environment=self._secrets)
 
     def _encode_page(self) -> bytes:
-        json = encode(self._page)
-        if not self._secrets and not declared_secrets():
+        json, secrets = encode(self._page), (*self._secrets, *declared_secrets())
+        if not secrets:
             return json
-        found = [
-            text
-            for text in (*self._secrets, *declared_secrets())
-            if text not in self._marked and _as_stored(text) in json
-        ]
+        found = [text for text in secrets if text not in self._marked and _as_stored(text) in json]
         for text in dict.fromkeys(found):
             self._marked.add(text)
             self._seq += 1

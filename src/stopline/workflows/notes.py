@@ -1,5 +1,6 @@
 """What a workflow says about itself. None of it is part of any call's identity, so it can be edited freely."""
 
+from stopline.errors.error import encodable
 from stopline.runs import checks
 from stopline.runs.marks import at_home
 from stopline.runs.scope import TAGS, require_scope
@@ -15,7 +16,7 @@ def phase(name: str) -> None:
 def log(message: object) -> None:
     """Add a line to the run's log."""
     scope, tags = require_scope("stopline.log()"), TAGS.get()
-    text = str(message).encode(errors="backslashreplace").decode()
+    text = encodable(str(message))
     at_home(
         scope,
         lambda: scope.drive.journal.note(scope.effect.run, "log.written", tags=tags, source="script", message=text),

@@ -12,6 +12,7 @@ from stopline.runs.waits import iso_time
 from stopline.runs.workspace import locate
 
 _FOLDERS = {"answer": "answers", "input": "inputs"}
+_MEDIA_TYPES = {".json": "application/json", ".md": "text/markdown"}
 _RESERVED = ("readme.md", "workflow-result.md")
 _MOST_REFERENCES = 20
 
@@ -37,11 +38,7 @@ class Outputs:
             known(
                 **reference(artifact),
                 kind=artifact.kind,
-                mediaType="application/json"
-                if name.endswith(".json")
-                else "text/markdown"
-                if name.endswith(".md")
-                else "text/plain",
+                mediaType=next((kind for suffix, kind in _MEDIA_TYPES.items() if name.endswith(suffix)), "text/plain"),
                 size=len(content),
                 relativePath=relative,
                 provenance={"source": artifact.source}
